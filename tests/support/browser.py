@@ -40,14 +40,14 @@ def until(condition, what="the condition", seconds=PATIENCE):
 
 
 @contextmanager
-def jupyterlab(folder):
+def jupyterlab(folder, width=1280, height=1100):
     """A server on loopback that serves `folder`, and a browser for it."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     require(chromium, "Chromium is not installed")
     with _server(folder) as info, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         try:
-            yield Lab(folder, info(), browser)
+            yield Lab(folder, info(), browser, width, height)
         finally:
             browser.close()
 
@@ -65,6 +65,9 @@ def _server(folder):
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
         *("--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"),
         "--LabApp.news_url=None",
+        # Both would start Node programs that nothing here needs.
+        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+        "--ServerApp.tornado_settings={'page_config_data': {'buildCheck': False}}",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     with (home / "server.log").open("wb") as log:
@@ -92,27 +95,31 @@ def _server(folder):
 
 
 class Lab:
-    def __init__(self, folder, info, browser):
-        self.folder, self._info, self._browser = folder, info, browser
-        self._numbers = count()
+    """One page for all notebooks, as loading it takes longer than most tests."""
 
-    def open(self, cells, width=1280, height=1100):
-        """A new notebook with these code cells, in a page of its own, its kernel ready."""
-        name = f"notebook-{next(self._numbers)}"
+    def __init__(self, folder, info, browser, width, height):
+        self.folder, self._numbers = folder, count()
+        self.page = browser.new_page(viewport={"width": width, "height": height})
+        self.page.set_default_timeout(1000 * PATIENCE)
+        self.page.goto(f"http://127.0.0.1:{info['port']}/lab?token={info['token']}")
+        self.page.locator(".jp-Launcher").wait_for()
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def open(self, cells):
+        """A new notebook with these code cells, its kernel ready. Close it before the next."""
+        path = self.folder / f"notebook-{next(self._numbers)}.ipynb"
         document = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
         document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-        nbformat.write(document, self.folder / f"{name}.ipynb")
-        page = self._browser.new_page(viewport={"width": width, "height": height})
-        page.set_default_timeout(1000 * PATIENCE)
-        address = f"http://127.0.0.1:{self._info['port']}/lab/workspaces/{name}/tree/{name}.ipynb"
-        page.goto(f"{address}?token={self._info['token']}")
-        page.wait_for_function(f"{_SESSION}?.session?.kernel?.status === 'idle'")
-        page.locator("#jupyterlab-splash").wait_for(state="detached")
-        return Notebook(page, self.folder / f"{name}.ipynb")
+        nbformat.write(document, path)
+        notebook = Notebook(self.page, path)
+        notebook.command("docmanager:open", path=path.name)
+        ready = f"{_SESSION}?.session?.kernel?.status === 'idle'"
+        self.page.wait_for_function(ready, polling=100)
+        return notebook
 
 
 _PANEL = "jupyterapp.shell.currentWidget"
-_SESSION = f"window.jupyterapp && {_PANEL}?.sessionContext"
+_SESSION = f"{_PANEL}?.sessionContext"
 
 
 class Notebook:
@@ -144,8 +151,8 @@ class Notebook:
 
     def next_picture(self, index, after=None):
         """Wait for a cell's live picture to differ from `after`, and return its address."""
-        picture = self.output(index).locator("img.rlnb-picture")
-        return until(lambda: (src := picture.get_attribute("src")) != after and src, "a picture")
+        picture = self.output(index).locator(f"img.rlnb-picture[src]:not([src='{after}'])")
+        return picture.get_attribute("src")
 
     def save(self):
         """Save the notebook, and return it as it is on disk."""
@@ -162,4 +169,4 @@ class Notebook:
 
     def close(self):
         self.page.evaluate(f"{_SESSION}.shutdown()")
-        self.page.close()
+        self.page.evaluate(f"{_PANEL}.dispose()")
