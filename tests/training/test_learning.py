@@ -1,8 +1,11 @@
 """Every agent finds known answers in both modes, and workers never change a sync result."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
+from support.forked import fresh_trainers
 from support.runs import start, train, weights
 from support.tasks import Lopsided, Picture, TwoAnswers, Walk, action_space_for, right_share
 
@@ -72,7 +75,8 @@ def test_workers_change_nothing(tmp_path, monkeypatch, name):
             "callbacks": [right_share],
         }
         folder = tmp_path / str(workers)
-        runs.append(start(folder, Walk, TWINS[name], 600, workers=workers, n_envs=5, **options))
+        with fresh_trainers() if workers == 2 else nullcontext():  # which could read the variables
+            runs.append(start(folder, Walk, TWINS[name], 600, workers=workers, n_envs=5, **options))
     first, *others = (run.wait() for run in runs)
 
     def table(run):

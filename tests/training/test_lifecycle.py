@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
+from support.forked import fresh_trainers
 from support.runs import (
     QUICK_SAC,
     assert_tables_go_forward,
@@ -73,7 +74,8 @@ def test_nothing_outlives_the_kernel(tmp_path, event):
 def test_a_killed_trainer_is_reported_leaves_nothing_and_resumes(tmp_path):
     notes = tmp_path / "pids"
     options = {"env_kwargs": {"notes": str(notes)}, "n_envs": 2, "checkpoint_seconds": 0.5}
-    run = start(tmp_path, WithSimulator, **options)
+    with fresh_trainers():  # a forked one shares its resource trackers, and is not our child
+        run = start(tmp_path, WithSimulator, **options)
     until(lambda: list(run.folder.glob("checkpoints/*.json")))
     seen = len(run.episodes)
     until(lambda: len(run.episodes) > seen)
