@@ -7,7 +7,6 @@ import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -15,11 +14,11 @@ from typing import Any
 import rlnb
 from rlnb import arguments
 from rlnb.algorithms.fields import count, count_or_zero, one_of, optional, positive
+from rlnb.algorithms.overrides import check_overrides
 from rlnb.algorithms.settings import ALGORITHMS, Algorithm, check_fit, name_of
 from rlnb.processes import user_paths
 from rlnb.rules import When
 from rlnb.store.code import Code
-from rlnb.wording import suggest
 from rlnb.worker.building import Unsendable, check_env_kwargs, is_instance, pack_env
 from rlnb.worker.recorder import check_callbacks, check_track
 
@@ -200,29 +199,11 @@ def _checked(given: dict[str, Any]) -> Settings:
 def _algorithm(_: str, value: Any) -> dict[str, Any]:
     algorithm = as_algorithm(value)
     if algorithm.learner is not None:
-        _check_learner(algorithm)
+        built_in = getattr(rlnb.learners, f"{name_of(algorithm).upper()}Learner")
+        check_overrides(algorithm.learner, built_in)
     entry = {f.name: getattr(algorithm, f.name) for f in fields(algorithm)}
     code = {n: _pack(n, entry[n]) for n in ("encoder", "learner") if entry[n] is not None}
     return {"name": name_of(algorithm), **entry, "hidden": list(algorithm.hidden), **code}
-
-
-def _check_learner(algorithm: Algorithm) -> None:
-    name, learner = f"{name_of(algorithm).upper()}Learner", algorithm.learner
-    built_in = getattr(rlnb.learners, name)
-    if not (isinstance(learner, type) and issubclass(learner, built_in)):
-        raise TypeError(f"learner must be a subclass of rlnb.learners.{name}, not {learner!r:.80}.")
-    if hasattr(learner, "actor_loss") and not hasattr(built_in, "actor_loss"):
-        raise TypeError(f"learner defines actor_loss, but {name} has no actor. Use critic_loss.")
-    # A misspelt override would leave the built-in loss at work under the variant's name.
-    losses = [loss for loss in ("actor_loss", "critic_loss") if hasattr(built_in, loss)]
-    kept = [loss for loss in losses if getattr(learner, loss) is getattr(built_in, loss)]
-    for own in sorted(set(dir(learner)) - set(dir(built_in))):
-        is_idle = kept == losses and "loss" in own
-        if own[0] != "_" and (is_idle or get_close_matches(own, kept, cutoff=0.9)):
-            raise TypeError(
-                f"learner defines {own}, which {name} never calls. {suggest(own, kept)} "
-                "If it is a helper, start its name with an underscore."
-            )
 
 
 def _resolved(settings: Settings) -> Settings:

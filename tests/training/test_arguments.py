@@ -5,6 +5,7 @@ import threading
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from support.tasks import Faulty, Walk
 
 import rlnb
@@ -90,6 +91,28 @@ def test_wrong_arguments(tmp_path, monkeypatch, arguments, message):
 def test_wrong_settings(settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         rlnb.PPO(**settings)
+
+
+def test_a_helper_may_be_named_like_a_loss_but_a_stray_loss_is_still_found():
+    class Weighted(rlnb.learners.SACLearner):
+        loss_weight = 2.0
+
+        def extra_loss(self, batch):
+            return batch.actions.square().sum(dim=1)
+
+        @torch.no_grad()
+        def targets(self, batch):
+            return super().targets(batch) - sum(
+                self.loss_weight * self.extra_loss(b) for b in [batch]
+            )
+
+    class Misnamed(Weighted):
+        def policy_loss(self, batch):
+            return super().policy_loss(batch)
+
+    assert new_settings(Walk, rlnb.SAC(learner=Weighted), {})["algorithm"]["learner"]
+    with pytest.raises(TypeError, match="policy_loss, which SACLearner never calls"):
+        new_settings(Walk, rlnb.SAC(learner=Misnamed), {})
 
 
 def test_a_folder_that_holds_anything_is_left_alone(tmp_path):
