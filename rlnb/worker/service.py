@@ -68,8 +68,9 @@ class Worker:
         assert self._collector
         acting, results = pickle.loads(policy), {}
         with _globals_kept():
-            player = self._evaluator = self._evaluator or self._job.player(-1, self._box, False)
-            _common_spaces([*self._collector.players, player])
+            if (player := self._evaluator) is None:
+                player = self._evaluator = self._job.player(-1, self._box, False)
+                _common_spaces([*self._collector.players, player])
             for episode in episodes:
                 player.episode = episode - 1
                 _seed_globals(seed := derive_seed(self._job.seed, "evaluation", episode))
