@@ -193,14 +193,24 @@ def test_a_lost_node_is_survived_and_a_killed_trainer_frees_the_allocation(load)
     assert in_a_new_process(run, "[run.state, len(run.failures)]") == ["failed", len(run.failures)]
 
 
-def test_the_loss_of_the_trainers_node_requeues_the_job(load):
-    cluster, options = rlnb.Slurm(nodes=2), {**ENDLESS, "workers": 2}
+def test_the_loss_of_the_trainers_node_requeues_the_job_as_often_as_allowed(load):
+    cluster = rlnb.Slurm(nodes=2, max_requeues=1)
+    options = {**ENDLESS, "workers": 2, "checkpoint_seconds": 0.2}
     run = trains(rlnb.start(load("tank").Tank, PPO, cluster=cluster, **options))
+    until(lambda: list(run.folder.glob("checkpoints/*.json")))
+    first = run.episodes.head(1)
     with node_down("n1"):
         until(lambda: run.state == "queued" and run.job.state == "PENDING")
         assert "Node n1 was lost" in run.reason
         assert "Restarts=1" in command("scontrol", "show", "job", run.job.id)
-    assert run.stop().state == "stopped"
+    command("scontrol", "update", f"JobId={run.job.id}", "StartTime=now")
+    trains(run, beyond=run.steps)
+    assert run.episodes.head(1).equals(first)  # with its time, so it did not begin again
+    assert_tables_go_forward(run)
+
+    with node_down("n1"), pytest.raises(rlnb.TrainingError, match=r"a node of job \d+ failed.*n1"):
+        run.wait(60)
+    assert run.failure.source == "machine"
     assert_the_allocation_is_free()
 
 

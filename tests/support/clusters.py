@@ -1,6 +1,7 @@
 """Real clusters on loopback: Dask workers, Slurm and an sshd. And a project to train on them."""
 
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -180,6 +181,8 @@ def node_down(node):
     finally:
         command("scontrol", "update", f"NodeName={node}", "State=RESUME")
         command("bash", LOCAL_SLURM, "up", state)
+        # The controller still retries its order to kill the job there, which would hit a restart.
+        until(lambda: re.search(r"Agent count: +0\b", command("sdiag")))
 
 
 class Sshd:
