@@ -9,6 +9,7 @@ import torch
 from support.tasks import Faulty, Walk
 
 import rlnb
+from rlnb.algorithms.overrides import check_overrides
 from rlnb.options import new_settings
 
 
@@ -94,25 +95,33 @@ def test_wrong_settings(settings, message):
 
 
 def test_a_helper_may_be_named_like_a_loss_but_a_stray_loss_is_still_found():
-    class Weighted(rlnb.learners.SACLearner):
-        loss_weight = 2.0
+    class Config(dict):
+        __getattr__ = dict.__getitem__
 
-        def extra_loss(self, batch):
-            return batch.actions.square().sum(dim=1)
+    class Weighted(rlnb.learners.SACLearner):
+        config, loss_weight, loss_temperature = Config(), 2.0, 0.1
+
+        @property
+        def temperature(self):
+            return self.loss_temperature
+
+        @classmethod
+        def extra_loss(cls, action):
+            return cls.loss_weight * action.square().sum()
 
         @torch.no_grad()
         def targets(self, batch):
-            return super().targets(batch) - sum(
-                self.loss_weight * self.extra_loss(b) for b in [batch]
-            )
+            return super().targets(batch) - torch.stack([self.extra_loss(a) for a in batch.actions])
 
-    class Misnamed(Weighted):
-        def policy_loss(self, batch):
-            return super().policy_loss(batch)
+    class Ported(Weighted):
+        def policy_loss(self, batch): ...
 
-    assert new_settings(Walk, rlnb.SAC(learner=Weighted), {})["algorithm"]["learner"]
+        def update(self, batch):  # as in another library; nothing here calls it
+            self.policy_loss(batch).backward()
+
+    check_overrides(Weighted, rlnb.learners.SACLearner)
     with pytest.raises(TypeError, match="policy_loss, which SACLearner never calls"):
-        new_settings(Walk, rlnb.SAC(learner=Misnamed), {})
+        check_overrides(Ported, rlnb.learners.SACLearner)
 
 
 def test_a_folder_that_holds_anything_is_left_alone(tmp_path):
