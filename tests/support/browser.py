@@ -40,14 +40,14 @@ def until(condition, what="the condition", seconds=PATIENCE):
 
 
 @contextmanager
-def jupyterlab(folder, width=1280, height=1100):
+def jupyterlab(folder):
     """A server on loopback that serves `folder`, and a browser for it."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     require(chromium, "Chromium is not installed")
     with _server(folder) as info, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         try:
-            yield Lab(folder, info(), browser, width, height)
+            yield Lab(folder, info(), browser)
         finally:
             browser.close()
 
@@ -97,16 +97,20 @@ def _server(folder):
 class Lab:
     """One page for all notebooks, as loading it takes longer than most tests."""
 
-    def __init__(self, folder, info, browser, width, height):
+    def __init__(self, folder, info, browser):
         self.folder, self._numbers = folder, count()
-        self.page = browser.new_page(viewport={"width": width, "height": height})
+        self._address = f"http://127.0.0.1:{info['port']}/lab?reset&token={info['token']}"
+        self.page = browser.new_page()
         self.page.set_default_timeout(1000 * PATIENCE)
-        self.page.goto(f"http://127.0.0.1:{info['port']}/lab?token={info['token']}")
-        self.page.locator(".jp-Launcher").wait_for()
-        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
-    def open(self, cells):
-        """A new notebook with these code cells, its kernel ready. Close it before the next."""
+    def open(self, cells, width=1280, height=1100):
+        """A new notebook with these code cells, alone in the page, its kernel ready."""
+        self.page.set_viewport_size({"width": width, "height": height})
+        # The first test loads the page, and so does one that finds a failed test's remains.
+        if self.page.url == "about:blank" or self.page.locator(".jp-Notebook, .jp-Dialog").count():
+            self.page.goto(self._address)
+            self.page.locator(".jp-Launcher").wait_for()
+            self.page.locator("#jupyterlab-splash").wait_for(state="detached")
         path = self.folder / f"notebook-{next(self._numbers)}.ipynb"
         document = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
         document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}

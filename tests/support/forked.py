@@ -10,13 +10,14 @@ import io
 import os
 import runpy
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from multiprocessing.connection import Client, Listener
+from multiprocessing.connection import Client, Connection, wait
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -52,12 +53,10 @@ def fresh_trainers():
 @contextmanager
 def _template(address):
     command = [sys.executable, "-P", __file__, address]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=child_environment()) as template:
-        try:
-            assert template.stdout.readline() == b"ready\n"
-            yield
-        finally:
-            template.kill()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=child_environment(), **pipes) as template:
+        assert template.stdout.readline() == b"ready\n"
+        yield
 
 
 class _Forked:
@@ -75,16 +74,16 @@ class _Forked:
 
 def _next_request(address):
     """Returns in a child of the template, once for each request."""
-    listener = Listener(address)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
-    print("ready", flush=True)
-    while True:
-        channel = listener.accept()
-        if not os.fork():
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            listener.close()  # which in a child leaves the address alone
-            return channel
-        channel.close()
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
+        print("ready", flush=True)
+        while sys.stdin not in wait([listener, sys.stdin]):  # which ends even if pytest is killed
+            channel = Connection(listener.accept()[0].detach())
+            if not os.fork():
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return channel
+            channel.close()
+    os._exit(0)
 
 
 def _become_a_trainer(channel):
@@ -97,7 +96,8 @@ def _become_a_trainer(channel):
         finally:
             os._exit(0)
     channel.close()
-    with open(log, "ab") as file:
+    with open(os.devnull) as nothing, open(log, "ab") as file:
+        os.dup2(nothing.fileno(), 0)
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     os.chdir(cwd)

@@ -87,8 +87,8 @@ def lab(tmp_path_factory):
 def open_notebook(lab):
     opened = []
 
-    def open_notebook(*cells):
-        opened.append(lab.open(cells))
+    def open_notebook(*cells, **size):
+        opened.append(lab.open(cells, **size))
         return opened[-1]
 
     yield open_notebook
@@ -199,7 +199,7 @@ def test_a_sweep_is_live_shows_a_failure_and_leaves_its_picture(open_notebook):
 
 
 def test_from_an_environment_to_the_trained_agent_and_the_code_that_repeats_it(open_notebook):
-    notebook = open_notebook(CART, DESIGNER, "", SAME)
+    notebook = open_notebook(CART, DESIGNER, "", SAME, width=1000)
     notebook.run(0, 1)
     designer = notebook.page.locator(".rlnb-designer")
 
