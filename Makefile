@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+# pip would compile on one core. Like pip, this passes over files meant for another Python.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib rlnb || true
 
 .PHONY: lab test test-release lint notebooks bench bench-learning soak
 
@@ -43,13 +45,13 @@ $(BIN)/python $(PEERS)/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
 
 $(BIN)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install -q -c constraints.txt -e ".[cluster,fmu,render]"
-	$(BIN)/python -m compileall -q rlnb
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[cluster,fmu,render]"
+	$(COMPILE)
 	touch $@
 
 $(BIN)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
-	$(BIN)/python -m compileall -q rlnb
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev]"
+	$(COMPILE)
 	touch $@ $(BIN)/.installed
 
 $(PEERS)/.installed: benchmarks/peers.txt | $(PEERS)/python
