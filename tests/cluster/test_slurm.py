@@ -37,7 +37,7 @@ def load(slurm, tmp_path):
 
 
 def assert_the_allocation_is_free():
-    until(lambda: not command("squeue", "--noheader"), 30)
+    until(lambda: not command("squeue", "--noheader"), seconds=30)
 
 
 def in_a_new_process(run, expression):
@@ -97,7 +97,7 @@ def test_sac_on_eleven_workers_and_two_nodes(load):
     run.pause()
     Path("tank_units.py").write_text("LITRE = 5")
     Path("tank_learner.py").unlink()
-    until(lambda: run.state in ("paused", "failed"), 200)
+    until(lambda: run.state in ("paused", "failed"), seconds=200)
     assert run.state == "paused", f"{run.failure}\n{run.logs()}"
 
     job = run.job

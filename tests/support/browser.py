@@ -12,14 +12,15 @@ import secrets
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 
 import nbformat
 import psutil
 from playwright.sync_api import sync_playwright
 
+from support import runs
 from support.needs import require
 
 PATIENCE = 60  # seconds; generous, as other tests share the cores
@@ -29,14 +30,7 @@ _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 
-
-def until(condition, what="the condition", seconds=PATIENCE):
-    """Poll until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"Waited {seconds} s in vain for {what}."
-        time.sleep(0.05)
-    return value
+until = partial(runs.until, seconds=PATIENCE)
 
 
 @contextmanager

@@ -31,10 +31,11 @@ def failing(folder, env, algorithm=QUICK_PPO, steps=10**6, **options):
     return caught.value
 
 
-def until(condition, seconds=90):
+def until(condition, what="the condition", seconds=90):
+    """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
+        assert time.monotonic() < deadline, f"Waited {seconds} s in vain for {what}."
         time.sleep(0.05)
     return result
 
