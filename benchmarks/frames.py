@@ -23,10 +23,10 @@ import numpy as np
 import psutil
 
 import rlnb
+from rlnb.api.run import Run
 from rlnb.envs import Maze
 from rlnb.figures.board import Board
 from rlnb.figures.kinds import View
-from rlnb.run import Run
 from rlnb.store.folder import RunFolder, Status
 from rlnb.store.tables import TableWriter
 from rlnb.widgets.dashboard import Dashboard

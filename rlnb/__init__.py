@@ -8,31 +8,31 @@ __version__ = "1.0.0"
 # Names load on first use: a worker must not pay for matplotlib, nor a kernel for torch.
 _HOMES = {
     "A2C": "algorithms.settings",
-    "Callback": "worker.callbacks",
+    "Callback": "stats.callbacks",
     "DDPG": "algorithms.settings",
     "DQN": "algorithms.settings",
-    "Designer": "widgets.designer",
-    "Episode": "worker.callbacks",
+    "Designer": "designer",
+    "Episode": "stats.callbacks",
     "Failure": "store.failure",
     "PPO": "algorithms.settings",
-    "Policy": "acting.policy",
-    "Run": "run",
+    "Policy": "policy.policy",
+    "Run": "api.run",
     "SAC": "algorithms.settings",
     "Slurm": "cluster.slurm",
     "TD3": "algorithms.settings",
-    "TrainingError": "run",
-    "Transition": "worker.callbacks",
-    "When": "rules",
-    "check": "checking",
-    "compare": "comparing",
-    "evaluate": "evaluation",
-    "list_runs": "run",
-    "load_policy": "acting.policy_file",
-    "open_run": "run",
-    "record": "recording",
-    "start": "launch",
-    "sweep": "sweeping",
-    "train": "launch",
+    "TrainingError": "api.run",
+    "Transition": "stats.callbacks",
+    "When": "config.when",
+    "check": "api.check",
+    "compare": "experiments.compare",
+    "evaluate": "analysis.evaluate",
+    "list_runs": "api.run",
+    "load_policy": "policy.file",
+    "open_run": "api.run",
+    "record": "api.record",
+    "start": "api.train",
+    "sweep": "experiments.sweep",
+    "train": "api.train",
     "watch": "widgets",
 }
 _MODULES = ("envs", "learners", "panels")
@@ -43,33 +43,33 @@ if TYPE_CHECKING:
     from rlnb import envs as envs
     from rlnb import learners as learners
     from rlnb import panels as panels
-    from rlnb.acting.policy import Policy as Policy
-    from rlnb.acting.policy_file import load_policy as load_policy
     from rlnb.algorithms.settings import A2C as A2C
     from rlnb.algorithms.settings import DDPG as DDPG
     from rlnb.algorithms.settings import DQN as DQN
     from rlnb.algorithms.settings import PPO as PPO
     from rlnb.algorithms.settings import SAC as SAC
     from rlnb.algorithms.settings import TD3 as TD3
-    from rlnb.checking import check as check
+    from rlnb.analysis.evaluate import evaluate as evaluate
+    from rlnb.api.check import check as check
+    from rlnb.api.record import record as record
+    from rlnb.api.run import Run as Run
+    from rlnb.api.run import TrainingError as TrainingError
+    from rlnb.api.run import list_runs as list_runs
+    from rlnb.api.run import open_run as open_run
+    from rlnb.api.train import start as start
+    from rlnb.api.train import train as train
     from rlnb.cluster.slurm import Slurm as Slurm
-    from rlnb.comparing import compare as compare
-    from rlnb.evaluation import evaluate as evaluate
-    from rlnb.launch import start as start
-    from rlnb.launch import train as train
-    from rlnb.recording import record as record
-    from rlnb.rules import When as When
-    from rlnb.run import Run as Run
-    from rlnb.run import TrainingError as TrainingError
-    from rlnb.run import list_runs as list_runs
-    from rlnb.run import open_run as open_run
+    from rlnb.config.when import When as When
+    from rlnb.designer import Designer as Designer
+    from rlnb.experiments.compare import compare as compare
+    from rlnb.experiments.sweep import sweep as sweep
+    from rlnb.policy.file import load_policy as load_policy
+    from rlnb.policy.policy import Policy as Policy
+    from rlnb.stats.callbacks import Callback as Callback
+    from rlnb.stats.callbacks import Episode as Episode
+    from rlnb.stats.callbacks import Transition as Transition
     from rlnb.store.failure import Failure as Failure
-    from rlnb.sweeping import sweep as sweep
     from rlnb.widgets import watch as watch
-    from rlnb.widgets.designer import Designer as Designer
-    from rlnb.worker.callbacks import Callback as Callback
-    from rlnb.worker.callbacks import Episode as Episode
-    from rlnb.worker.callbacks import Transition as Transition
 else:
 
     def __getattr__(name):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import rlnb
-from rlnb.arguments import choice
+from rlnb._util.arguments import choice
 
 EXIT_CODES = """exit codes:
   0    done as asked
@@ -101,7 +101,7 @@ def _add_training_options(parser: argparse.ArgumentParser, skipped: Sequence[str
 
 def _train(arguments: argparse.Namespace) -> int:
     """Train an agent."""
-    from rlnb.options import as_algorithm
+    from rlnb.config.options import as_algorithm
 
     algorithm = type(as_algorithm(arguments.algorithm))(**_assignments(arguments.set or []))
     begin = rlnb.start if arguments.detach else rlnb.train

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 from support.forked import forked_trainers
 
-from rlnb.processes import thread_variables
+from rlnb._util.processes import thread_variables
 
 # Idle maths threads spin, and starve the processes that the tests start.
 os.environ.update(thread_variables(1))

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from rlnb.acting.spaces import Unfit
 from rlnb.algorithms import fast
 from rlnb.algorithms.a2c import A2CLearner
 from rlnb.algorithms.ddpg import DDPGLearner
@@ -14,6 +13,7 @@ from rlnb.algorithms.ppo import PPOLearner
 from rlnb.algorithms.sac import SACLearner
 from rlnb.algorithms.settings import Algorithm, check_fit, name_of
 from rlnb.algorithms.td3 import TD3Learner
+from rlnb.policy.spaces import Unfit
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
     "ppo": PPOLearner,

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlnb.acting.exploration import Head, Noisy
 from rlnb.algorithms.learner import Loss
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.off_policy import Batch, OffPolicyLearner
 from rlnb.algorithms.settings import DDPG, Deterministic
+from rlnb.policy.exploration import Head, Noisy
 
 Settings = TypeVar("Settings", bound=Deterministic)
 

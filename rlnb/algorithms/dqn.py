@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from rlnb.acting.actions import Choices
-from rlnb.acting.exploration import Greedy, Head
 from rlnb.algorithms.learner import Loss
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.off_policy import Batch, OffPolicyLearner
 from rlnb.algorithms.settings import DQN
+from rlnb.policy.actions import Choices
+from rlnb.policy.exploration import Greedy, Head
 
 
 class DQNLearner(OffPolicyLearner[DQN]):

@@ -14,8 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlnb.acting.actions import Choices
-from rlnb.acting.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS, groups
 from rlnb.algorithms import off_policy, on_policy
 from rlnb.algorithms.ddpg import DeterministicLearner
 from rlnb.algorithms.dqn import DQNLearner
@@ -23,6 +21,8 @@ from rlnb.algorithms.learner import Gradient, Statistics
 from rlnb.algorithms.on_policy import OnPolicyLearner
 from rlnb.algorithms.ppo import PPOLearner
 from rlnb.algorithms.sac import SACLearner
+from rlnb.policy.actions import Choices
+from rlnb.policy.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS, groups
 
 Array = Any  # NumPy's own annotations lose track of arithmetic
 _ONE = np.ones((), np.float32)  # a Python number is converted anew in each call

@@ -7,7 +7,7 @@ from dataclasses import Field, dataclass, field, fields
 from textwrap import fill
 from typing import Any, TypeVar, dataclass_transform
 
-from rlnb import arguments
+from rlnb._util import arguments
 
 T = TypeVar("T")
 Check = Callable[[str, Any], Any]  # takes a name and a value; returns the value, tidied

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlnb.acting import encoders
-from rlnb.acting.actions import actions_of
-from rlnb.acting.experience import Experience
-from rlnb.acting.exploration import Head
-from rlnb.acting.observations import Layout
-from rlnb.acting.policy import Encoder, Policy
-from rlnb.acting.spaces import ABSURD, Space
 from rlnb.algorithms import Diverged
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.replay import Replay
 from rlnb.algorithms.settings import Algorithm
 from rlnb.algorithms.weights import Module, Target, Weights
+from rlnb.policy import encoders
+from rlnb.policy.actions import actions_of
+from rlnb.policy.experience import Experience
+from rlnb.policy.exploration import Head
+from rlnb.policy.observations import Layout
+from rlnb.policy.policy import Encoder, Policy
+from rlnb.policy.spaces import ABSURD, Space
 
 Settings = TypeVar("Settings", bound=Algorithm)
 Statistics = dict[str, Any]

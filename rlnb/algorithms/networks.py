@@ -7,8 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rlnb.acting.encoders import make_encoder
-from rlnb.acting.observations import Layout
+from rlnb.policy.encoders import make_encoder
+from rlnb.policy.observations import Layout
 
 
 class Network(nn.Module):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlnb.acting.experience import Experience
-from rlnb.acting.observations import CLIP, Layout, Scaling
+from rlnb.policy.experience import Experience
+from rlnb.policy.observations import CLIP, Layout, Scaling
 
 
 class Moments:

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rlnb.acting.actions import Choices
-from rlnb.acting.experience import Experience
 from rlnb.algorithms.learner import Learner, Task
 from rlnb.algorithms.networks import Critics
 from rlnb.algorithms.replay import Replay
 from rlnb.algorithms.returns import n_step
 from rlnb.algorithms.settings import OffPolicy
+from rlnb.policy.actions import Choices
+from rlnb.policy.experience import Experience
 
 Settings = TypeVar("Settings", bound=OffPolicy)
 

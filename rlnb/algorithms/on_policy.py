@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlnb.acting.actions import Choices
-from rlnb.acting.experience import Experience
-from rlnb.acting.exploration import LOG_ROOT_2PI, Categorical, Gaussian, Head, groups
 from rlnb.algorithms.learner import Learner, Loss
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.returns import advantages
 from rlnb.algorithms.settings import OnPolicy
+from rlnb.policy.actions import Choices
+from rlnb.policy.experience import Experience
+from rlnb.policy.exploration import LOG_ROOT_2PI, Categorical, Gaussian, Head, groups
 
 Settings = TypeVar("Settings", bound=OnPolicy)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any
 
-from rlnb.wording import suggest
+from rlnb._util.wording import suggest
 
 
 def check_overrides(learner: Any, built_in: type) -> None:

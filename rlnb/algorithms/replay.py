@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from rlnb.acting.spaces import Unfit
+from rlnb.policy.spaces import Unfit
 
 Arrays = dict[str, np.ndarray]
 

@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rlnb.acting.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS, Head, Squashed
 from rlnb.algorithms.learner import Loss
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.off_policy import Batch, OffPolicyLearner
 from rlnb.algorithms.settings import SAC
+from rlnb.policy.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS, Head, Squashed
 
 
 class SACLearner(OffPolicyLearner[SAC]):

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from rlnb.acting.actions import actions_of, bounded
-from rlnb.acting.spaces import Space, Unfit
+from rlnb._util.arguments import choice, flag, number
+from rlnb._util.wording import listing
 from rlnb.algorithms.fields import (
     code,
     count,
@@ -23,8 +23,8 @@ from rlnb.algorithms.fields import (
     share,
     widths,
 )
-from rlnb.arguments import choice, flag, number
-from rlnb.wording import listing
+from rlnb.policy.actions import actions_of, bounded
+from rlnb.policy.spaces import Space, Unfit
 
 
 def _normalize(name: str, value: Any) -> Any:

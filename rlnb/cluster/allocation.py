@@ -13,9 +13,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rlnb._util.processes import child_environment, python_command
 from rlnb.cluster import clients, scheduler
 from rlnb.cluster.node import without_http
-from rlnb.processes import child_environment, python_command
 from rlnb.store import logs
 from rlnb.store.failure import Failed, Failure
 

@@ -7,21 +7,21 @@ import os
 import pickle
 import sys
 
+from rlnb._util.processes import import_from
 from rlnb.cluster import versions
-from rlnb.processes import import_from
 from rlnb.store.failure import Failed
 from rlnb.worker import inspection
-from rlnb.worker.player import Player
+from rlnb.worker.guarded_env import GuardedEnv
 from rlnb.worker.service import serve
 
 _TRIES = 3  # an environment that fails now and then is for on_error to deal with
 
 
-def loaded_versions(players: list[Player]) -> versions.Versions:
+def loaded_versions(players: list[GuardedEnv]) -> versions.Versions:
     return versions.loaded([name for name in sys.modules if "." not in name])
 
 
-def first_step(players: list[Player]) -> None:
+def first_step(players: list[GuardedEnv]) -> None:
     player = players[0]
     for seed in range(_TRIES):
         try:

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
+from rlnb._util.wording import missing_extra
 from rlnb.cluster import versions
 from rlnb.store.failure import Failure
-from rlnb.wording import missing_extra
 
 try:
     import distributed

@@ -12,6 +12,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from rlnb._util.processes import apart, child_environment, python_command
+from rlnb.api.run import JOB_RECORD
 from rlnb.cluster import desk, diagnosis, script
 from rlnb.cluster.choosing import Settings, slurm_of
 from rlnb.cluster.paths import check_paths
@@ -19,8 +21,6 @@ from rlnb.cluster.shipment import FILES, Packing, Shipment
 from rlnb.cluster.slurm import Slurm
 from rlnb.cluster.ssh import Remote
 from rlnb.cluster.watcher import SCRIPT
-from rlnb.processes import apart, child_environment, python_command
-from rlnb.run import JOB_RECORD
 from rlnb.store import files
 from rlnb.store.failure import Failed, Failure
 from rlnb.store.folder import RunFolder, Status

@@ -8,11 +8,11 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from rlnb._util.processes import import_from
 from rlnb.cluster import scheduler, trial, versions
 from rlnb.cluster.choosing import Settings, slurm_of
 from rlnb.cluster.shipment import FILES, Shipment
 from rlnb.cluster.slurm import Slurm
-from rlnb.processes import import_from
 from rlnb.store.failure import Failed, Failure
 from rlnb.store.folder import RunFolder
 from rlnb.worker.job import job_from

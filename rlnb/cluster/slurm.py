@@ -9,7 +9,7 @@ from datetime import timedelta
 from numbers import Real
 from typing import Any
 
-from rlnb import arguments
+from rlnb._util import arguments
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 # Options of sbatch that an argument stands for, and those that the job depends on.

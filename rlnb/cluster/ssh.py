@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from rlnb._util.processes import apart
 from rlnb.cluster import desk
-from rlnb.processes import apart
 
 MIRRORED = ["tables", "policies", "logs", "leases"]
 _SENT = ["code", "cluster", "checkpoints", "tables", "policies", "logs", "settings.json"]

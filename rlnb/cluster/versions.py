@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 
+from rlnb._util.wording import listing
 from rlnb.store.failure import Failure
-from rlnb.wording import listing
 
 Versions = dict[str, str]  # by the name that is imported, and "Python"
 

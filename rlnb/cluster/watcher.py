@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from rlnb.api.run import JOB_RECORD
 from rlnb.cluster import diagnosis, scheduler
 from rlnb.cluster.choosing import slurm_of
 from rlnb.cluster.scheduler import Report
 from rlnb.cluster.ssh import MIRRORED, Remote
-from rlnb.run import JOB_RECORD
 from rlnb.store import files, logs
 from rlnb.store.failure import failure_to_json
 from rlnb.store.folder import ENDED, RunFolder, Status

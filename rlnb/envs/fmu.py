@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rlnb._util.wording import listing, suggest
 from rlnb.envs.arguments import LARGEST, Array, limit_pairs, positive
 from rlnb.envs.fmu_description import NOT_NUMBERS, Description, Variable, describe
 from rlnb.envs.fmu_session import Session
 from rlnb.envs.fmu_unit import UnitError, Values
 from rlnb.envs.plant import Hook, Plant
-from rlnb.wording import listing, suggest
 
 Outputs = dict[str, Any]
 StartValues = Mapping[str, Any]

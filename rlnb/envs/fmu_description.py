@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from rlnb._util.wording import listing, missing_extra, suggest
 from rlnb.envs.arguments import vector
-from rlnb.wording import listing, missing_extra, suggest
 
 ELEMENT = re.compile(r"(.+)\[(\d+(?:, ?\d+)*)\]")
 FLOATS = ("Real", "Float32", "Float64")

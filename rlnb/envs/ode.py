@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rlnb._util.wording import suggest
 from rlnb.envs.arguments import LARGEST, Array, positive, vector, whole
 from rlnb.envs.plant import Hook, Plant, check_hook
-from rlnb.wording import suggest
 
 SOLVERS = {
     name.lower(): name for name in ("RK4", "RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")

@@ -12,8 +12,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlnb.acting.spaces import ABSURD
 from rlnb.envs.arguments import LARGEST, Array, limit_pairs, positive, vector, whole
+from rlnb.policy.spaces import ABSURD
 
 State = TypeVar("State")
 Result = TypeVar("Result")

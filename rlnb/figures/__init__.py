@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
-from rlnb import arguments
+from rlnb._util import arguments
 from rlnb.figures.kinds import View, XAxis, check_panels
 from rlnb.store.folder import RunFolder
 

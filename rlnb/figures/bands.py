@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
+from rlnb.experiments.grouping import Group, short
 from rlnb.figures import seeds
 from rlnb.figures.data import NothingToDraw
 from rlnb.figures.picture import Picture, to_png
 from rlnb.figures.seeds import Course, Library, Look, Members
 from rlnb.figures.style import DPI, Sheet, color, dress, plain, short_ticks, style, write_instead
-from rlnb.grouping import Group, short
 
 _X_LABELS = {"steps": "environment steps", "episodes": "episodes", "time": "training time (s)"}
 _Y_LABELS = {

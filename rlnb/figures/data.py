@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from rlnb._util.wording import suggest
 from rlnb.figures.kinds import XAxis
 from rlnb.figures.series import Floats, Growing, Indices, Series
 from rlnb.store.folder import ENDED, RunFolder
 from rlnb.store.tables import COLUMNS, Row, TableReader
-from rlnb.wording import suggest
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlnb._util.wording import suggest
 from rlnb.figures.data import NothingToDraw, RunData
 from rlnb.figures.kinds import XAxis
 from rlnb.figures.series import Floats
 from rlnb.store.folder import RunFolder
-from rlnb.wording import suggest
 
 CONFIDENCE = 0.95
 WINDOW = 0.1  # the share of a run that a point of its curve averages

@@ -5,7 +5,7 @@ import faulthandler
 import os
 from pathlib import Path
 
-from rlnb.processes import thread_variables
+from rlnb._util.processes import thread_variables
 from rlnb.store.folder import RunFolder
 
 

@@ -4,13 +4,13 @@ import time
 from collections import deque
 from typing import Any
 
-from rlnb.acting.experience import Experience, side_by_side
 from rlnb.algorithms.learner import Learner
 from rlnb.algorithms.settings import OnPolicy, steps_per_round
+from rlnb.policy.experience import Experience, side_by_side
 from rlnb.store.tables import TableWriter
 from rlnb.trainer.checkpointing import SAVED_STATUS, Checkpointer
+from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat
-from rlnb.trainer.ledger import Ledger
 from rlnb.trainer.pool import Delivery, Pool
 
 _UPDATE_ROW_STEPS = 250  # the least between two rows of `updates`
@@ -23,12 +23,12 @@ class Loop:
         settings: dict[str, Any],
         learner: Learner[Any],
         pool: Pool,
-        ledger: Ledger,
+        ledger: EpisodeLog,
         tables: TableWriter,
         checkpointer: Checkpointer,
         heartbeat: Heartbeat,
     ) -> None:
-        self._settings, self._learner, self._pool, self._ledger = settings, learner, pool, ledger
+        self._settings, self._learner, self._pool, self._log = settings, learner, pool, ledger
         self._tables, self._checkpointer, self._heartbeat = tables, checkpointer, heartbeat
         self._status = heartbeat.status
         self._is_async = settings["mode"] == "async"
@@ -43,27 +43,27 @@ class Loop:
     def run(self) -> str:
         """Train until the steps are done or a rule holds, and say which."""
         self._status.state = "running"
-        self._ledger.save_policies(self._pool.published.policy, now=True)
-        while self._status.steps < self._settings["steps"] and not self._ledger.verdict:
+        self._log.save_policies(self._pool.published.policy, now=True)
+        while self._status.steps < self._settings["steps"] and not self._log.verdict:
             self._heartbeat.check()
             if self._heartbeat.pause_wanted:
                 self._pause()
             self._round()
         self._catch_up()
-        self._ledger.check_names(final=True)
-        if self._ledger.verdict:
-            return f"Finished after {self._status.steps:,} steps: {self._ledger.verdict}."
+        self._log.check_names(final=True)
+        if self._log.verdict:
+            return f"Finished after {self._status.steps:,} steps: {self._log.verdict}."
         return f"Finished all {self._status.steps:,} steps."
 
     def checkpoint(self) -> None:
         self._catch_up()
         began, status = time.monotonic(), self._status
-        self._ledger.save_policies(self._pool.published.policy, now=True)
+        self._log.save_policies(self._pool.published.policy, now=True)
         if status.steps != self._checkpointed_step:
             values = {
                 "status": {name: getattr(status, name) for name in SAVED_STATUS},
                 "tables": self._tables.marks(),
-                "ledger": self._ledger.state(),
+                "ledger": self._log.state(),
                 "spaces": self._pool.spaces,
                 "next_episodes": list(self._pool.episodes),
             }
@@ -77,7 +77,7 @@ class Loop:
         if statistics := self._learner._report():
             lag, arrived = self._lag / max(1, self._used), max(1, self._used + self._discarded)
             staleness = {"lag": lag, "discarded": self._discarded / arrived}
-            self._ledger.add_update({"updates": self._learner.updates, **staleness}, statistics)
+            self._log.add_update({"updates": self._learner.updates, **staleness}, statistics)
         self._used = self._discarded = self._lag = 0
         self._reported_at = self._status.steps
 
@@ -94,12 +94,12 @@ class Loop:
         status.learn_seconds += self._tick()
         policy = self._pool.published.policy
         if (every := self._settings["eval_every"]) and status.steps // every > before // every:
-            most = max(_LEAST_EVALUATION_STEPS, 2 * self._ledger.longest)
+            most = max(_LEAST_EVALUATION_STEPS, 2 * self._log.longest)
             results = self._pool.evaluate(self._settings["eval_episodes"], most)
-            self._ledger.add_evaluation(results, policy)
-        self._ledger.judge({"step": status.steps, "time": status.time}, policy, status.steps)
-        self._ledger.check_names()
-        self._ledger.save_policies(policy)
+            self._log.add_evaluation(results, policy)
+        self._log.judge({"step": status.steps, "time": status.time}, policy, status.steps)
+        self._log.check_names()
+        self._log.save_policies(policy)
         if time.monotonic() - self._checkpointed_at >= self._settings["checkpoint_seconds"]:
             self.checkpoint()
         self._tick()
@@ -117,7 +117,7 @@ class Loop:
     def _record(self, deliveries: list[Delivery], seconds: float) -> None:
         experience = side_by_side([delivery.fragment.experience for delivery in deliveries])
         estimate, policy = self._learner._returns_from, self._pool.published.policy
-        self._ledger.add_episodes(deliveries, experience, seconds, estimate, policy)
+        self._log.add_episodes(deliveries, experience, seconds, estimate, policy)
         self._learner._observe(experience, [i for d in deliveries for i in d.env_indices])
         self._status.steps += experience.size
         self._waiting.append((deliveries[0].version, experience))

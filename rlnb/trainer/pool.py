@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rlnb.acting.policy import Policy
+from rlnb.policy.policy import Policy
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker import agreement
 from rlnb.worker.collector import Fragment, gave_up

@@ -8,23 +8,23 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rlnb.acting.spaces import Unfit, build
+from rlnb._util.processes import import_from
 from rlnb.algorithms import Diverged
 from rlnb.algorithms.settings import ALGORITHMS, Algorithm
-from rlnb.processes import import_from
+from rlnb.policy.spaces import Unfit, build
 from rlnb.store import code
 from rlnb.store.checkpoints import Checkpoints
 from rlnb.store.failure import Failed, Failure, failure_to_json
 from rlnb.store.folder import RunFolder, State, Status, is_full
 from rlnb.store.tables import TableWriter
 from rlnb.trainer.checkpointing import SAVED_STATUS, Checkpointer
+from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat, Stop
-from rlnb.trainer.ledger import Ledger
 from rlnb.trainer.pool import Pool
 from rlnb.worker.diagnosis import diagnose
+from rlnb.worker.guarded_env import derive_seed
 from rlnb.worker.job import Spaces, job_from, load_code
 from rlnb.worker.launchers import on_loky
-from rlnb.worker.player import derive_seed
 from rlnb.worker.service import check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised
 
@@ -98,7 +98,7 @@ class _Session:
         spaces = pool.first_spaces()
         check_same_spaces(saved.get("spaces", spaces), spaces, "the checkpoint", "the environment")
         learner = self._learner(spaces)
-        ledger = Ledger(self._folder, tables, status, settings)
+        ledger = EpisodeLog(self._folder, tables, status, settings)
         if saved:
             checkpointer.restore(learner)
             ledger.restore(saved["ledger"])

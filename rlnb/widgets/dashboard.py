@@ -9,9 +9,9 @@ from typing import Any
 import ipywidgets
 from IPython.core.getipython import get_ipython
 
+from rlnb.api.run import Run, reopening
 from rlnb.figures.kinds import View, check_panels, portable
 from rlnb.figures.picture import Picture
-from rlnb.run import Run, reopening
 from rlnb.store.folder import ENDED
 from rlnb.widgets.controls import Controls
 from rlnb.widgets.live import LivePicture

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 from typing import Any
 
-from rlnb.processes import apart, child_environment, python_command, user_paths
+from rlnb._util.processes import apart, child_environment, python_command, user_paths
 from rlnb.store.logs import describe_exit
 
 
@@ -19,12 +19,12 @@ class DrawingError(RuntimeError):
 
 
 class DrawingProcess:
-    """Runs a `rlnb.figures.easel.Easel`. One thread asks; any may close."""
+    """Runs a `rlnb.figures.renderer.Easel`. One thread asks; any may close."""
 
     def __init__(self) -> None:
         self.cost = 0.0  # processor seconds that the last request took
         self._process = subprocess.Popen(
-            [*python_command("rlnb.figures.easel"), str(os.getpid())],
+            [*python_command("rlnb.figures.renderer"), str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import ipywidgets
 
+from rlnb.experiments.grouping import Group
+from rlnb.experiments.trials import Trial
 from rlnb.figures.seeds import Look
-from rlnb.grouping import Group
 from rlnb.store.folder import Status
-from rlnb.trials import Trial
 from rlnb.widgets.live import LivePicture
 from rlnb.widgets.markup import TONES, Tone, bar, block, counted, note, text
 from rlnb.widgets.output import Slot, html_bundle, picture_bundle
 
 if TYPE_CHECKING:
-    from rlnb.sweeping import Crew
+    from rlnb.experiments.sweep import Crew
 
 MOST_CAUSES = 3
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rlnb.acting.policy import Policy
-from rlnb.acting.spaces import build, describe
+from rlnb.policy.policy import Policy
+from rlnb.policy.spaces import build, describe
 
 Answers = dict[str, np.ndarray]
 

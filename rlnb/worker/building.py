@@ -10,8 +10,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
 
-from rlnb.acting.spaces import Unfit
-from rlnb.arguments import only_known
+from rlnb._util.arguments import only_known
+from rlnb.policy.spaces import Unfit
 from rlnb.store.code import Code, import_object, name_of
 
 

@@ -8,12 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlnb.acting.experience import Experience
-from rlnb.acting.policy import Policy
+from rlnb.policy.experience import Experience
+from rlnb.policy.policy import Policy
 from rlnb.store.failure import Failed, Failure
-from rlnb.worker.blackbox import BlackBox, Doing
+from rlnb.worker.activity import Activity, Doing
+from rlnb.worker.guarded_env import (
+    BadAction,
+    Cancelled,
+    Finished,
+    GuardedEnv,
+    derive_seed,
+    guarded_actions,
+)
 from rlnb.worker.job import Job
-from rlnb.worker.player import BadAction, Cancelled, Finished, Player, derive_seed, guarded_actions
 
 PATIENCE = 20  # failures of one environment in a row, with no progress between
 PROGRESS = 100  # good steps that count as progress, as a finished episode does
@@ -33,12 +40,12 @@ class Collector:
         job: Job,
         first_episodes: dict[int, int],
         attempt: str,
-        black_box: BlackBox,
+        activity: Activity,
         report: Callable[[Failure], None],
     ) -> None:
         """`attempt` differs after a resume or a restart, so that no seed is used twice."""
-        self._job, self._attempt, self._box, self._report = job, attempt, black_box, report
-        self.players: list[Player] = []
+        self._job, self._attempt, self._activity, self._report = job, attempt, activity, report
+        self.players: list[GuardedEnv] = []
         self._first_episodes = first_episodes
         self._rngs = [np.random.default_rng(self._seed("explore", i)) for i in first_episodes]
         self._streaks = [0] * len(first_episodes)
@@ -46,7 +53,7 @@ class Collector:
 
     def build(self) -> None:
         for index, episode in self._first_episodes.items():
-            self.players.append(self._job.player(index, self._box))
+            self.players.append(self._job.player(index, self._activity))
             self.players[-1].episode = episode - 1
 
     def collect(self, policy: Policy, steps: int) -> Fragment:
@@ -93,9 +100,9 @@ class Collector:
     def _choose(
         self, policy: Policy, rows: np.ndarray, noise: np.ndarray, columns: slice
     ) -> tuple[np.ndarray, np.ndarray, list[Any]]:
-        if self._box.cancelled:
+        if self._activity.cancelled:
             raise Cancelled
-        self._box.note(Doing.OUR_WORK)
+        self._activity.note(Doing.OUR_WORK)
         outputs = policy._outputs(rows)
         choices = policy._head.explore(outputs, noise, self._drift[columns])
         try:
@@ -126,7 +133,7 @@ class Collector:
                 self._survive(error, column)
             with suppress(Exception):  # one that cannot even reset is replaced
                 player.env.close()
-            self.players[column] = self._job.player(player.index, self._box)
+            self.players[column] = self._job.player(player.index, self._activity)
             self.players[column].episode = player.episode
 
     def _start_over(

@@ -8,7 +8,7 @@ from typing import Any
 
 from gymnasium.error import UnregisteredEnv
 
-from rlnb.acting.spaces import Unfit
+from rlnb.policy.spaces import Unfit
 from rlnb.store.code import cell_names
 from rlnb.store.failure import Failure, Source
 

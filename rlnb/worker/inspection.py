@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_reset_options, check_reset_seed_determinism
 
-from rlnb.acting.actions import Ranges, actions_of
+from rlnb.policy.actions import Ranges, actions_of
+from rlnb.stats.recorder import unknown_track
 from rlnb.store.failure import Failure
-from rlnb.worker.player import Player
-from rlnb.worker.recorder import unknown_track
+from rlnb.worker.guarded_env import GuardedEnv
 
 SECONDS = 1.5  # for a trial, beyond its first step: a slow simulator gets fewer steps
 _LARGE = 1e6
@@ -30,7 +30,7 @@ class Finding(NamedTuple):
 class _Play:
     """Steps a player through given actions, and keeps what came back."""
 
-    def __init__(self, player: Player) -> None:
+    def __init__(self, player: GuardedEnv) -> None:
         self.player, self.layout = player, player.layout
         self.rows: list[np.ndarray] = []
         self.rewards: list[float] = []
@@ -85,7 +85,7 @@ def _extremes(space: Any) -> dict[str, Any]:
     return {name: actions.each(actions.legal(c[None]))[0] for name, c in corners.items()}
 
 
-def random_actions(players: list[Player]) -> list[Finding]:
+def random_actions(players: list[GuardedEnv]) -> list[Finding]:
     player = players[0]
     most = min(3000, 10**8 // player.layout.row_size)
     play = _Play(player).run(islice(random_legal(player.env.action_space), most), SECONDS)
@@ -126,7 +126,7 @@ def _ranges(play: _Play) -> Iterator[Finding]:
             yield Finding("warning", f"{name} reach {size:.3g}. Rescale, or set normalize=True.")
 
 
-def extreme_actions(players: list[Player]) -> list[Finding]:
+def extreme_actions(players: list[GuardedEnv]) -> list[Finding]:
     extremes = _extremes(players[0].env.action_space)
     for name, action in extremes.items():
         play = _Play(players[0]).run(repeat(action, 1000), SECONDS / len(extremes))
@@ -137,7 +137,7 @@ def extreme_actions(players: list[Player]) -> list[Finding]:
     return [Finding("ok", "Actions held at their limits give sane values.")]
 
 
-def seeding(players: list[Player]) -> list[Finding]:
+def seeding(players: list[GuardedEnv]) -> list[Finding]:
     """A used copy and a fresh one must agree, or results will depend on the workers."""
     space = players[0].env.action_space
     first = _Play(players[0]).run(islice(random_legal(space, 1), 300), SECONDS / 2, seed=7)
@@ -155,7 +155,7 @@ def seeding(players: list[Player]) -> list[Finding]:
     return [Finding("problem", text)]
 
 
-def gymnasium_rules(players: list[Player]) -> list[Finding]:
+def gymnasium_rules(players: list[GuardedEnv]) -> list[Finding]:
     """What other libraries expect. Training here works without it, so these only warn."""
     env = players[1].env
     if not isinstance(env, gymnasium.Env):

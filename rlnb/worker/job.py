@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlnb.acting.observations import Layout
-from rlnb.acting.spaces import Description, describe
+from rlnb.policy.observations import Layout
+from rlnb.policy.spaces import Description, describe
+from rlnb.stats.recorder import Track
 from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Source
-from rlnb.worker.blackbox import BlackBox, Doing
+from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.building import is_instance, make_env
 from rlnb.worker.diagnosis import diagnose
-from rlnb.worker.player import Player, derive_seed
-from rlnb.worker.recorder import Track
+from rlnb.worker.guarded_env import GuardedEnv, derive_seed
 
 Spaces = dict[str, Description]
 
@@ -27,9 +27,9 @@ class Job:
     on_error: str
     paths: list[str]  # where the user's modules are
 
-    def player(self, index: int, black_box: BlackBox, statistics: bool = True) -> Player:
+    def player(self, index: int, activity: Activity, statistics: bool = True) -> GuardedEnv:
         """A new environment with its own callbacks. Raises `Failed`."""
-        black_box.note(Doing.BUILDING, index)
+        activity.note(Doing.BUILDING, index)
         source, kwargs = _load(self.env, "env"), _load(self.env_kwargs, "env_kwargs")
         callbacks = [_load(code, "callbacks") for code in self.callbacks if statistics]
         try:
@@ -42,14 +42,14 @@ class Job:
         except (Exception, SystemExit) as error:
             advice = "It happened while the environment was being built, in a worker process."
             raise Failed(diagnose(error, "environment", advice)) from error
-        return Player(
+        return GuardedEnv(
             env,
             layout,
             index=index,
             gamma=self.gamma,
             track=track,
             callbacks=callbacks,
-            black_box=black_box,
+            activity=activity,
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from rlnb.processes import apart, python_command
+from rlnb._util.processes import apart, python_command
 from rlnb.worker.service import serve
 
 Exit = Future[int | None]

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlnb.acting.spaces import difference
-from rlnb.processes import import_from
+from rlnb._util.processes import import_from
+from rlnb.policy.spaces import difference
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker import agreement, handshake
-from rlnb.worker.blackbox import BlackBox, Doing
+from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.collector import Collector, Fragment
 from rlnb.worker.diagnosis import diagnose
+from rlnb.worker.guarded_env import Cancelled, GuardedEnv, derive_seed
 from rlnb.worker.job import Job, Spaces, spaces_of
-from rlnb.worker.player import Cancelled, Player, derive_seed
 
 
 class Hello(NamedTuple):
@@ -40,17 +40,19 @@ class Reply(NamedTuple):
 class Worker:
     """Each public method is a request. A policy comes pickled, once for all workers."""
 
-    def __init__(self, black_box: BlackBox) -> None:
-        self._box = black_box
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
         self._collector: Collector | None = None
-        self._evaluator: Player | None = None
+        self._evaluator: GuardedEnv | None = None
         self._survived: list[Failure] = []
 
     def start(self, job: Job, worker: int, first_episodes: dict[int, int], attempt: str) -> Hello:
         self._job = job
         import_from(job.paths)
         _seed_globals(seed := derive_seed(job.seed, attempt, "worker", worker))
-        self._collector = Collector(job, first_episodes, attempt, self._box, self._survived.append)
+        self._collector = Collector(
+            job, first_episodes, attempt, self._activity, self._survived.append
+        )
         self._collector.build()
         if "torch" in sys.modules:
             sys.modules["torch"].manual_seed(seed)
@@ -69,7 +71,7 @@ class Worker:
         acting, results = pickle.loads(policy), {}
         with _globals_kept():
             if (player := self._evaluator) is None:
-                player = self._evaluator = self._job.player(-1, self._box, False)
+                player = self._evaluator = self._job.player(-1, self._activity, False)
                 _common_spaces([*self._collector.players, player])
             for episode in episodes:
                 player.episode = episode - 1
@@ -83,7 +85,7 @@ class Worker:
                     self._survived.append(player.diagnose(error))
         return results
 
-    def inspect(self, trial: Callable[[list[Player]], Any]) -> Any:
+    def inspect(self, trial: Callable[[list[GuardedEnv]], Any]) -> Any:
         assert self._collector
         return trial(self._collector.players)
 
@@ -100,7 +102,7 @@ class Worker:
             failure = diagnose(
                 error, "learner", "It happened in a worker, outside the environment."
             )
-        self._box.note(Doing.OUR_WORK)
+        self._activity.note(Doing.OUR_WORK)
         reply = pickle.dumps(Reply(value, failure, self._survived), pickle.HIGHEST_PROTOCOL)
         self._survived.clear()
         return reply
@@ -120,7 +122,7 @@ def serve(address: str, key: bytes, scratch: Path, log: Path) -> None:
         with suppress(PermissionError):  # it leads a group already
             os.setsid()  # so that all it starts can be ended with it
     os.environ.pop("PYTHONSAFEPATH", None)  # for our start only, not the environment's programs
-    box = BlackBox(scratch / "blackbox")
+    box = Activity(scratch / "blackbox")
     box.pid = os.getpid()
     _redirect_output(log)
     with (scratch / "stack").open("w") as stack:
@@ -143,7 +145,7 @@ def _redirect_output(log: Path) -> None:
             os.dup2(file.fileno(), descriptor)
 
 
-def _common_spaces(players: list[Player]) -> Spaces:
+def _common_spaces(players: list[GuardedEnv]) -> Spaces:
     first, *others = (spaces_of(player.env) for player in players)
     if len({id(getattr(p.env, "unwrapped", p.env)) for p in players}) < len(players):
         message = "the factory returned the same environment twice, so the copies would share it."

@@ -16,14 +16,14 @@ from typing import Any, NoReturn, Protocol
 
 import psutil
 
-from rlnb.processes import apart, child_environment, python_command
+from rlnb._util.processes import apart, child_environment, python_command
 from rlnb.store import logs
 from rlnb.store.failure import Failed, Failure, Source
 from rlnb.worker import handshake
-from rlnb.worker.blackbox import BlackBox, Doing, Entry
+from rlnb.worker.activity import Activity, Doing, Entry
 from rlnb.worker.diagnosis import is_ours, shorten_paths
 from rlnb.worker.launchers import Launcher
-from rlnb.worker.sweeper import MARK
+from rlnb.worker.reaper import MARK
 
 START_SECONDS = 600.0  # the least that starting, importing and building may take
 _GRACE = 2.0  # seconds to leave a step and close the environments
@@ -67,9 +67,9 @@ class Supervised:
     def __init__(self, launch: Launcher, log: Path, step_timeout: float | None) -> None:
         self._log, self._timeout = log, step_timeout
         self._scratch = _private_folder()
-        self._box = BlackBox(self._scratch / "blackbox")
+        self._activity = Activity(self._scratch / "blackbox")
         self._sweeper = subprocess.Popen(
-            [*python_command("rlnb.worker.sweeper"), str(self._scratch)],
+            [*python_command("rlnb.worker.reaper"), str(self._scratch)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env=child_environment(),
@@ -99,7 +99,7 @@ class Supervised:
 
     def cancel(self) -> None:
         self._cancelled_at = min(self._cancelled_at, time.monotonic())
-        self._box.cancel()
+        self._activity.cancel()
 
     def close(self) -> None:
         self._end(_GRACE if self._channel else 0)
@@ -112,10 +112,10 @@ class Supervised:
 
     def _watch(self) -> None:
         # A child of the environment's may hold the channel open, so silence proves nothing.
-        if self._exit.done() or (self._box.pid and _is_gone(self._box.pid)):
+        if self._exit.done() or (self._activity.pid and _is_gone(self._activity.pid)):
             self._died()
-        entry, now = self._box.read(), time.monotonic()
-        if now > self._cancelled_at + _GRACE or (self._box.cancelled and not self._channel):
+        entry, now = self._activity.read(), time.monotonic()
+        if now > self._cancelled_at + _GRACE or (self._activity.cancelled and not self._channel):
             self._end(0)
             raise Lost(Failure("machine", "the worker was told to stop."))
         if entry != self._seen:
@@ -127,9 +127,9 @@ class Supervised:
                 self._stuck(entry, limit)
 
     def _stuck(self, entry: Entry, limit: float) -> NoReturn:
-        if sys.platform != "win32" and self._box.pid:
+        if sys.platform != "win32" and self._activity.pid:
             with suppress(OSError):
-                os.kill(self._box.pid, signal.SIGUSR2)  # faulthandler needs no interpreter lock
+                os.kill(self._activity.pid, signal.SIGUSR2)  # needs no interpreter lock
                 time.sleep(0.3)
         stack = self._stack()
         self._end(0)
@@ -141,7 +141,7 @@ class Supervised:
         raise Lost(_failure(entry, message, advice, stack, killed=False))
 
     def _died(self) -> NoReturn:
-        entry, code = self._box.read(), None
+        entry, code = self._activity.read(), None
         concurrent.futures.wait([self._exit], timeout=1)
         stack = self._stack()
         self._end(0)
@@ -186,7 +186,7 @@ class Supervised:
             if self._channel:
                 self._channel.close()
             concurrent.futures.wait([self._exit], timeout=grace)
-            self._box.close()
+            self._activity.close()
             self._sweeper.communicate(b"x")
 
 

@@ -10,13 +10,13 @@ from support.serial import Serial
 from support.tasks import Lopsided, Walk, action_space_for
 
 import rlnb
-from rlnb.acting.spaces import Unfit
 from rlnb.algorithms import Diverged
 from rlnb.algorithms.choosing import make_learner
 from rlnb.algorithms.learner import Task
 from rlnb.algorithms.normalizer import Moments
 from rlnb.algorithms.replay import Replay
 from rlnb.algorithms.settings import ALGORITHMS
+from rlnb.policy.spaces import Unfit
 
 
 def test_ppo_keeps_unclipped_actions_with_their_log_probs_and_scaling():

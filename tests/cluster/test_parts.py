@@ -14,7 +14,7 @@ from rlnb.cluster import desk, diagnosis, scheduler, script, ssh, versions
 from rlnb.cluster.paths import check_paths
 from rlnb.cluster.shipment import FILES, Packing
 from rlnb.cluster.slurm import seconds_of
-from rlnb.options import new_settings
+from rlnb.config.options import new_settings
 
 
 @pytest.mark.parametrize(

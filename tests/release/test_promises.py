@@ -16,10 +16,10 @@ from support.runs import assert_tables_go_forward
 
 import rlnb
 from rlnb.algorithms import off_policy, on_policy
-from rlnb.checking import Report
+from rlnb.api.check import Report
+from rlnb.api.log import Log
 from rlnb.cluster.watcher import SlurmJob
-from rlnb.comparing import Comparison
-from rlnb.log import Log
+from rlnb.experiments.compare import Comparison
 from rlnb.widgets.player import Player
 
 HERE = Path(__file__).parent

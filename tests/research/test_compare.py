@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from support.written_runs import WrittenRun
 
 import rlnb
+from rlnb.config.options import new_settings
 from rlnb.envs import Maze
-from rlnb.options import new_settings
 from rlnb.store import code
 
 T_4 = 2.7764451  # the 97.5% point of Student's t with four degrees of freedom

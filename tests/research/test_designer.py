@@ -10,11 +10,11 @@ from support.written_runs import WrittenRun
 
 import rlnb
 from rlnb.algorithms.settings import ALGORITHMS
+from rlnb.config.options import new_settings
+from rlnb.designer import source
 from rlnb.envs import Maze
-from rlnb.grouping import traits
-from rlnb.options import new_settings
+from rlnb.experiments.grouping import traits
 from rlnb.store import code
-from rlnb.widgets.designer import source
 
 
 def within(widget):

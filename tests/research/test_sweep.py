@@ -14,8 +14,8 @@ from support.browser import until
 from support.clusters import dask_cluster
 
 import rlnb
-from rlnb import sweeping
-from rlnb.trials import points
+from rlnb.experiments import sweep as sweeping
+from rlnb.experiments.trials import points
 
 ALGORITHM = rlnb.PPO(n_steps=16, n_epochs=1, batch_size=32)
 OPTIONS = {"steps": 128, "n_envs": 2, "show": False, "n_jobs": 2}

@@ -22,7 +22,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from rlnb.processes import child_environment, python_command
+from rlnb._util.processes import child_environment, python_command
 
 TRAINER = python_command("rlnb.trainer")
 PRELOADED = ("rlnb.trainer.session", "rlnb.trainer.loop", "rlnb.algorithms.choosing")
@@ -42,12 +42,12 @@ def forked_trainers():
                     stack.enter_context(_template(address))
             return _Forked(address, command[len(TRAINER) :], **options)
 
-        with patch("rlnb.launch.subprocess", SimpleNamespace(Popen=popen, PIPE=subprocess.PIPE)):
+        with patch("rlnb.api.train.subprocess", SimpleNamespace(Popen=popen, PIPE=subprocess.PIPE)):
             yield
 
 
 def fresh_trainers():
-    return patch("rlnb.launch.subprocess", subprocess)
+    return patch("rlnb.api.train.subprocess", subprocess)
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def _template(address):
 
 
 class _Forked:
-    """As much of a Popen as `rlnb.launch` uses."""
+    """As much of a Popen as `rlnb.api.train` uses."""
 
     def __init__(self, address, arguments, *, stdout, cwd, env, **_):
         self._channel, self.stdin = Client(str(address)), io.BytesIO()

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import rlnb
-from rlnb.acting.policy_file import contents
+from rlnb.policy.file import contents
 
 QUICK_PPO = rlnb.PPO(n_steps=16, n_epochs=2, hidden=(16,))
 QUICK_SAC = rlnb.SAC(learning_starts=100, batch_size=32, hidden=(16,))

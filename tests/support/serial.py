@@ -1,11 +1,11 @@
 """A collector and a learner in the test's own process, for what needs no worker."""
 
-from rlnb.acting.spaces import build
 from rlnb.algorithms.choosing import make_learner
 from rlnb.algorithms.learner import Task
 from rlnb.algorithms.settings import steps_per_round
-from rlnb.options import new_settings
-from rlnb.worker.blackbox import BlackBox
+from rlnb.config.options import new_settings
+from rlnb.policy.spaces import build
+from rlnb.worker.activity import Activity
 from rlnb.worker.collector import Collector
 from rlnb.worker.job import job_from, spaces_of
 
@@ -16,7 +16,7 @@ class Serial:
         self.failures = []
         episodes = dict.fromkeys(range(n_envs), 0)
         self.collector = Collector(
-            job_from(settings), episodes, "", BlackBox(), self.failures.append
+            job_from(settings), episodes, "", Activity(), self.failures.append
         )
         self.collector.build()
         spaces = map(build, spaces_of(self.collector.players[0].env).values())

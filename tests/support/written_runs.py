@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlnb.run import Run
+from rlnb.api.run import Run
 from rlnb.store.folder import RunFolder, Status
 from rlnb.store.tables import TableWriter
 

@@ -10,7 +10,7 @@ from support.tasks import Faulty, Walk
 
 import rlnb
 from rlnb.algorithms.overrides import check_overrides
-from rlnb.options import new_settings
+from rlnb.config.options import new_settings
 
 
 class Locked(Walk):

@@ -163,7 +163,7 @@ def test_training_gives_up_when_failures_repeat(tmp_path, fault, times):
 
 def test_limits_damaged_in_transit_stop_the_run_before_any_step(tmp_path):
     def damaging():
-        from rlnb.acting.actions import Ranges
+        from rlnb.policy.actions import Ranges
 
         def arrive(self, state):
             self.__dict__.update(state, high=np.full(2, np.inf))

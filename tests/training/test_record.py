@@ -11,8 +11,8 @@ from joblib.externals.loky import get_reusable_executor
 from support.tasks import Walk, right_share
 
 import rlnb
-from rlnb.acting.observations import Layout
-from rlnb.worker.player import Player
+from rlnb.policy.observations import Layout
+from rlnb.worker.guarded_env import GuardedEnv
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_from_stable_baselines3_on_subprocesses(recording):
 
 def test_the_wrapper_records_what_a_worker_would(tmp_path):
     own = {"track": {"x": "mean"}, "callbacks": [right_share]}
-    player = Player(Walk(), Layout(Walk.observation_space), **own)
+    player = GuardedEnv(Walk(), Layout(Walk.observation_space), **own)
     player.reset(3, player.layout.empty())
     while not player.step(1, player.layout.empty())[2]:
         pass

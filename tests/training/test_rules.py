@@ -6,15 +6,15 @@ from support.tasks import TwoAnswers, Walk
 
 import rlnb
 from rlnb import When
-from rlnb.options import changed_settings, new_settings
+from rlnb.config.options import changed_settings, new_settings
 from rlnb.store.folder import RunFolder, Status
 from rlnb.store.tables import TableWriter
-from rlnb.trainer.judges import Judge, Judges
-from rlnb.trainer.ledger import Ledger
+from rlnb.trainer.episode_log import EpisodeLog
+from rlnb.trainer.rules import Rules, RuleWindow
 
 
 def test_a_rule_needs_a_full_window_and_skips_gaps():
-    judge = Judge(When("error", below=2, window=3))
+    judge = RuleWindow(When("error", below=2, window=3))
     values = [0, None, float("nan"), 0, 9, 3, "text", 1, 1, 2, 0]
     #                                  3  4          4.3 1.7 1.3 1
     assert [judge.see({"error": value}) for value in values] == [False] * 8 + [True] * 3
@@ -22,7 +22,7 @@ def test_a_rule_needs_a_full_window_and_skips_gaps():
 
 
 def test_a_counter_holds_once():
-    judge = Judge(When("step", above=10))
+    judge = RuleWindow(When("step", above=10))
     assert [judge.see({"step": step}) for step in (5, 10, 15)] == [False, True, False]
 
 
@@ -69,7 +69,7 @@ def ledger(tmp_path):
     """A function from options to a ledger."""
     folder = RunFolder.create(tmp_path / "run")
     tables = TableWriter(folder.tables, 1)
-    yield lambda **options: Ledger(folder, tables, Status(), new_settings(Walk, "ppo", options))
+    yield lambda **options: EpisodeLog(folder, tables, Status(), new_settings(Walk, "ppo", options))
     tables.close()
 
 
@@ -95,5 +95,5 @@ def test_a_resume_remembers_tracked_names_and_forgets_another_environments_best(
 
 def test_an_imported_environment_that_is_passed_again_counts_as_mended():
     first = new_settings(Walk, "ppo", {})
-    keys = [Judges(changed_settings(first, given)).state() for given in ({}, {"env": Walk})]
-    assert Judges(first).state() == keys[0] != keys[1]
+    keys = [Rules(changed_settings(first, given)).state() for given in ({}, {"env": Walk})]
+    assert Rules(first).state() == keys[0] != keys[1]

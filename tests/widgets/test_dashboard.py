@@ -24,7 +24,7 @@ TESTS = str(Path(__file__).parent.parent)
 def easels(parent=None):
     children = psutil.Process(parent).children()
     alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in alive if "rlnb.figures.easel" in child.cmdline()]
+    return [child for child in alive if "rlnb.figures.renderer" in child.cmdline()]
 
 
 def nothing_is_left():

@@ -35,7 +35,7 @@ options = dict(algorithm=rlnb.PPO(n_steps=32), steps=1e7, workers=2, track=["mov
 LEFT_OVER = """
 import sys, threading, psutil
 print([t.name for t in threading.enumerate() if t.name.startswith("rlnb _")],
-      [p for p in psutil.Process().children() if "rlnb.figures.easel" in p.cmdline()],
+      [p for p in psutil.Process().children() if "rlnb.figures.renderer" in p.cmdline()],
       {"matplotlib", "pandas", "torch"} & set(sys.modules))
 """
 

@@ -1,0 +1,68 @@
+"""Starting Python processes of our own, on any system."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+
+
+def python_command(module: str) -> list[str]:
+    return [sys.executable, "-P", "-m", module]
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    """Matrix products round differently on one thread and on two, so the shell has no say."""
+    return dict.fromkeys(THREAD_VARIABLES, str(threads))
+
+
+def child_environment(threads: int = 1) -> dict[str, str]:
+    """Our environment, for a child that imports rlnb and has no screen."""
+    environment = {**os.environ, **thread_variables(threads)}
+    environment.update(MPLBACKEND="agg", PYTHONUNBUFFERED="1", PYTHONIOENCODING="utf-8")
+    # A file of the user's called signal.py must not stand in for the standard library's.
+    environment["PYTHONSAFEPATH"] = "1"
+    home = Path(__file__).resolve().parents[2]
+    if home != Path(sysconfig.get_path("purelib")).resolve():  # used from a checkout, perhaps
+        paths = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), str(home)]
+        environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
+    return environment
+
+
+def apart() -> dict[str, Any]:
+    """Popen's arguments for a child that an interrupt of ours does not reach."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+    else:  # noqa: RET505 - mypy knows a platform branch only in this form
+        return {"start_new_session": True}
+
+
+def user_paths() -> list[str]:
+    """The places on `sys.path` that are the user's rather than this Python's."""
+    ours = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
+    ours |= {Path(sys.base_prefix, "DLLs").resolve(), Path(sys.base_prefix).resolve()}
+    paths = [Path(entry or ".").resolve() for entry in sys.path if isinstance(entry, str)]
+    theirs = [
+        path
+        for path in paths
+        if path.exists() and path not in ours and path.name not in ("lib-dynload", "site-packages")
+    ]
+    return list(dict.fromkeys(map(str, theirs)))
+
+
+def import_from(paths: list[str]) -> None:
+    """Let this process import what the notebook could: as there, after the standard library."""
+    packages = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))
+    at = next(packages, len(sys.path))
+    sys.path[at:at] = [path for path in paths if path not in sys.path]

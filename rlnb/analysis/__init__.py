@@ -1,0 +1,1 @@
+"""Plain functions of policies and tables."""

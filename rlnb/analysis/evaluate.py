@@ -1,0 +1,98 @@
+"""`evaluate`: how well a policy does."""
+
+import copy
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rlnb._util.arguments import flag, whole
+from rlnb.policy.policy import Policy
+from rlnb.policy.spaces import describe, difference
+from rlnb.stats.recorder import check_callbacks, check_track, unknown_track
+from rlnb.store.tables import COLUMNS
+from rlnb.worker.building import check_env_kwargs, is_instance, make_env
+from rlnb.worker.guarded_env import GuardedEnv
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def evaluate(
+    policy: Policy,
+    env: Any,
+    episodes: int = 10,
+    seed: int = 0,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    track: Any = None,
+    callbacks: Any = None,
+    deterministic: bool = True,
+    max_steps: int = 100_000,
+) -> "pd.DataFrame":
+    """Play episodes in this process, and return a table like `run.episodes`.
+
+    Args:
+        policy: From `run.policy()` or `rlnb.load_policy`.
+        env, env_kwargs, track, callbacks: As for `train`.
+        episodes: How many. Episode `i` is reset with `seed + i`, whatever the policy.
+        deterministic: False to explore as in training.
+        max_steps: An episode that has not ended by then is cut, with a warning.
+    """
+    from rlnb.store.frames import to_frame
+
+    episodes, seed = whole("episodes", episodes), whole("seed", seed, 0)
+    max_steps, deterministic = whole("max_steps", max_steps), flag("deterministic", deterministic)
+    own = {"track": check_track(track), "callbacks": copy.deepcopy(check_callbacks(callbacks))}
+    rows, steps, began = [], 0, time.perf_counter()
+    with _opened(env, env_kwargs) as made:
+        check_policy_fits(policy, made)
+        player = GuardedEnv(made, policy._layout, gamma=policy._gamma, **own)  # type: ignore[arg-type]
+        for number in range(episodes):
+            if not player.play(policy, seed + number, max_steps, deterministic):
+                warnings.warn(f"An episode was cut at max_steps={max_steps:,}.", stacklevel=2)
+            done = player.finished(player.statistics())
+            steps += done.length
+            built_in = number, steps, time.perf_counter() - began, 0, 0, *done[:3], None, done[3]
+            rows.append(dict(zip(COLUMNS["episodes"], built_in, strict=True)) | done.statistics)
+    for name, hint in player.recorder.unseen.items():
+        raise unknown_track(name, hint)
+    return to_frame(rows, COLUMNS["episodes"])
+
+
+def check_policy_fits(policy: Any, env: Any) -> None:
+    """Raise unless the policy can see and act in the environment."""
+    if not isinstance(policy, Policy):
+        raise TypeError(
+            f"policy must come from run.policy() or rlnb.load_policy(path), not be {policy!r:.80}."
+        )
+    # Observations are checked as they come: their limits may differ, and do no harm.
+    if found := difference(
+        describe(policy.action_space), describe(env.action_space), "action_space"
+    ):
+        field, ours, theirs = found
+        raise ValueError(
+            f"The policy does not fit env: {field} is {ours} for the policy, but {theirs} here. "
+            "Pass the environment and env_kwargs that it was trained with."
+        )
+    theirs_shape, ours_shape = env.observation_space.shape, policy.observation_space.shape
+    if theirs_shape != ours_shape:
+        raise ValueError(
+            f"The policy does not fit env: it takes observations of shape {ours_shape}, but they "
+            f"are {theirs_shape} here. Pass the environment that it was trained with."
+        )
+
+
+@contextmanager
+def _opened(env: Any, env_kwargs: dict[str, Any] | None) -> Iterator[Any]:
+    """An instance is used as it is, and left open."""
+    check_env_kwargs(env, env_kwargs or {})
+    if is_instance(env):
+        yield make_env(lambda: env)
+        return
+    made = make_env(env, env_kwargs)
+    try:
+        yield made
+    finally:
+        getattr(made, "close", lambda: None)()

@@ -1,0 +1,144 @@
+"""`check`: try an environment in a worker, before spending hours on it."""
+
+import html
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+from rlnb.algorithms.settings import check_fit
+from rlnb.config.options import Settings, as_algorithm, new_settings
+from rlnb.policy.actions import actions_of
+from rlnb.policy.spaces import Space, Unfit, build
+from rlnb.store.failure import Failed
+from rlnb.worker.building import Unsendable
+from rlnb.worker.inspection import TRIALS, Finding, random_actions
+from rlnb.worker.job import job_from
+from rlnb.worker.launchers import as_subprocess
+from rlnb.worker.supervisor import Link, Supervised, ask
+
+_STEP_TIMEOUT = 60  # a check is for seconds; a run's ten minutes would hide a hang
+_MARKS = {"ok": ("✓", "#009E73"), "warning": ("!", "#E69F00"), "problem": ("✗", "#D55E00")}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `rlnb.check` found. Print it, or leave it as a cell's last value."""
+
+    _subject: str
+    _findings: tuple[Finding, ...]
+
+    @property
+    def ok(self) -> bool:
+        """True if there are no problems."""
+        return not self.problems
+
+    @property
+    def problems(self) -> list[str]:
+        """What will make training fail, or make its results unrepeatable."""
+        return self._texts("problem")
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is worth a look, though training will work."""
+        return self._texts("warning")
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        entries = (f"{f.level:9}{indent(_text(f), ' ' * 9).lstrip()}" for f in self._findings)
+        return "\n".join([self._verdict(), *entries])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(map(_html, self._findings))
+        return f"<div style='line-height:1.6'><b>{html.escape(self._verdict())}</b>{rows}</div>"
+
+    def _texts(self, level: str) -> list[str]:
+        return [_text(finding) for finding in self._findings if finding.level == level]
+
+    def _verdict(self) -> str:
+        count = len(self.problems)
+        verdict = f"{count} problem{'s' * (count > 1)}" if count else "ready to train"
+        return f"{self._subject}: {verdict}"
+
+
+def check(env: Any, algorithm: Any = "ppo", **options: Any) -> Report:
+    """Try an environment in a real worker process on this machine, in seconds.
+
+    It takes `train`'s arguments. It tries sending the environment, its API and spaces, the
+    callbacks and `track`, random and extreme legal actions, and seeding. The report has `ok`,
+    `problems` and `warnings`.
+    """
+    options = {"step_timeout": _STEP_TIMEOUT, "seed": 0, **options}
+    for name in ("folder", "show", "cluster"):
+        options.pop(name, None)
+    try:
+        settings = new_settings(env, algorithm, options)
+    except (Unsendable, Unfit) as error:
+        return Report(
+            type(getattr(env, "unwrapped", env)).__name__, (Finding("problem", str(error)),)
+        )
+    subject = f"{settings['env'].name} with {settings['algorithm']['name'].upper()}"
+    with _worker(settings["step_timeout"]) as worker:
+        return Report(subject, tuple(_findings(worker, settings, algorithm)))
+
+
+def ask_for_spaces(env: Any, options: dict[str, Any]) -> list[Space] | None:
+    """The two spaces, from a worker, so that a simulator that crashes spares the caller.
+
+    None if the environment cannot be built: `check` then says why.
+    """
+    job = job_from(new_settings(env, "ppo", options))
+    with _worker(_STEP_TIMEOUT) as worker, suppress(Failed):
+        return list(map(build, ask(worker, "start", job, 0, {0: 0}, "check").spaces.values()))
+    return None
+
+
+@contextmanager
+def _worker(step_timeout: float | None) -> Iterator[Link]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        worker = Supervised(as_subprocess, Path(folder, "worker.log"), step_timeout)
+        with closing(worker):
+            yield worker
+
+
+def _findings(worker: Link, settings: Settings, algorithm: Any) -> Iterator[Finding]:
+    doing = "The environment cannot be set up in a worker."
+    try:
+        hello = ask(worker, "start", job_from(settings), 0, {0: 0, 1: 0}, "check")
+        observations, actions = map(build, hello.spaces.values())
+        yield Finding("ok", f"Built in a worker. Observations: {observations}. Actions: {actions}.")
+        try:
+            check_fit(as_algorithm(algorithm), actions)
+        except Unfit as unfit:
+            yield Finding("problem", str(unfit))
+            try:
+                actions_of(actions)
+            except Unfit:
+                return  # there are no legal actions to try
+        for trial in TRIALS:
+            doing = f"The worker was lost while trying {trial.__name__.replace('_', ' ')}."
+            findings = ask(worker, "inspect", trial)
+            yield from findings
+            if trial is random_actions and any(finding.failure for finding in findings):
+                return  # the other trials would only find the same again
+    except Failed as failed:
+        yield Finding("problem", doing, failed.failure)
+
+
+def _text(finding: Finding) -> str:
+    return f"{finding.text}\n{finding.failure}" if finding.failure else finding.text
+
+
+def _html(finding: Finding) -> str:
+    mark, colour = _MARKS[finding.level]
+    detail = html.escape(str(finding.failure)) if finding.failure else ""
+    detail = detail and f"<pre style='white-space:pre-wrap;margin:.3em 0'>{detail}</pre>"
+    return (
+        f"<div style='display:flex;gap:.5em'><b style='color:{colour};flex:0 0 1em'>{mark}</b>"
+        f"<div style='min-width:0'>{html.escape(finding.text)}{detail}</div></div>"
+    )

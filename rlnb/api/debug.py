@@ -1,0 +1,91 @@
+"""Repeating a failed episode in the caller's process, where a debugger can see it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType, TracebackType
+from typing import Any
+
+import numpy as np
+
+from rlnb._util.processes import import_from
+from rlnb.policy.actions import actions_of
+from rlnb.policy.spaces import Unfit
+from rlnb.store import code
+from rlnb.store.failure import Failed, Failure
+from rlnb.store.folder import RunFolder
+from rlnb.worker.activity import Activity
+from rlnb.worker.diagnosis import is_ours
+from rlnb.worker.guarded_env import MOST_REPLAYED, GuardedEnv
+from rlnb.worker.job import job_from
+
+
+def replay(store: RunFolder, failures: list[Failure]) -> None:
+    __tracebackhide__ = True  # for IPython, which then shows only the user's frames
+    if not failures:
+        raise RuntimeError("This run has had no failure to replay.")
+    failure = failures[-1]
+    if failure.seed is None or failure.episode_actions is None:
+        raise RuntimeError(
+            f"This failure cannot be replayed. {failure.summary}\nA replay needs an exception or "
+            f"a bad value within the first {MOST_REPLAYED:,} steps of an episode; a crash or a "
+            "hang would take this process with it. print(run.failures[-1]) shows what is known."
+        )
+    job = job_from(code.read_all(store.settings(), store.code))
+    import_from(job.paths)
+    try:
+        evaluating = failure.env_index is None
+        player = job.player(failure.env_index or 0, Activity(), statistics=not evaluating)
+    except Failed as failed:
+        raise failed.__cause__ or failed from None
+    try:
+        with _keeping_frame(getattr(player.env, "unwrapped", player.env)) as frames:
+            steps = _play(player, failure.seed, failure.episode_actions)
+    except Exception as error:  # the environment stays open, for the debugger to look at
+        raise _from_the_users_code(error, frames) from error.__cause__
+    getattr(player.env, "close", lambda: None)()
+    print(
+        f"The failure did not recur in {steps} steps with the same seed and actions. Either it is "
+        "mended, or it depends on something else: a global random generator, state kept from "
+        "earlier episodes, the time or a file. rlnb.check(env) tests the seeding."
+    )
+
+
+def _play(player: GuardedEnv, seed: int, actions: tuple[Any, ...]) -> int:
+    legal = actions_of(player.env.action_space)
+    player.reset(seed, player.layout.empty())
+    for action in legal.each(np.array(actions, legal.dtype).reshape(-1, *legal.shape)):
+        if player.step(action, player.layout.empty())[2]:
+            player.statistics()
+            break
+    return player.recorder.length
+
+
+@contextmanager
+def _keeping_frame(env: Any) -> Iterator[list[FrameType]]:
+    """A list that holds the frame of the last step() or reset() to have returned."""
+    codes = [getattr(getattr(env, name), "__code__", None) for name in ("step", "reset")]
+    frames: list[FrameType] = []
+
+    def keep(frame: FrameType, event: str, _: Any) -> None:
+        if event == "return" and any(frame.f_code is code for code in codes):
+            frames[:] = [frame]
+
+    before = sys.getprofile()
+    sys.setprofile(keep)
+    try:
+        yield frames
+    finally:
+        sys.setprofile(before)
+
+
+def _from_the_users_code(error: Exception, frames: list[FrameType]) -> Exception:
+    """The error, with a traceback that starts and ends in the user's code."""
+    if isinstance(error, Unfit) and frames:
+        # A guard objects to a value only once step() has returned it, so go back in there.
+        inside = TracebackType(None, frames[0], frames[0].f_lasti, frames[0].f_lineno)
+        return ValueError(error.message).with_traceback(inside)
+    entry = error.__traceback__
+    while entry and entry.tb_next and is_ours(entry.tb_frame.f_code.co_filename):
+        entry = entry.tb_next
+    return error.with_traceback(entry)

@@ -1,0 +1,323 @@
+"""`Run`: a run folder as seen from a notebook, a script or a terminal."""
+
+import time
+import warnings
+from collections.abc import Generator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlnb._util.wording import listing
+from rlnb.store import logs
+from rlnb.store.failure import Failure, failure_from_json
+from rlnb.store.folder import ENDED, RunFolder, State, Status
+from rlnb.store.tables import read_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from rlnb.cluster.watcher import SlurmJob, Watcher
+    from rlnb.policy.policy import Policy
+    from rlnb.store.frames import LiveFrame
+
+JOB_RECORD = "cluster/job.json"  # there while the run's newest trainer is a Slurm job
+POLL = 0.05  # seconds between looks at the status
+WORKER_COLUMNS = ("worker", "host", "pid", "steps", "speed", "restarts", "last_heard")
+
+
+class TrainingError(RuntimeError):
+    """A run failed. The text is the diagnosis, and `.run` is the run."""
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__(f"{run.failure or run.reason}\n\n{reopening(run)}")
+        self.run = run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainingError, (self.run,)
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this instead of our own frames, which would bury the user's.
+        return [f"\x1b[31mTrainingError\x1b[0m: {self}"]
+
+
+class Run:
+    """A training run, going on or ended. `train`, `start` and `open_run` return one.
+
+    Everything is read from the run's folder when you ask, so tables are always up to date, and
+    any number of notebooks and terminals can follow one run.
+    """
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self._store = RunFolder.open(Path(folder).expanduser())
+        self._frames: dict[str, LiveFrame] = {}
+        self._warned: set[str] = set()
+        self._known_watcher: Watcher | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run, (self.folder,)
+
+    def __repr__(self) -> str:
+        status = self._status()
+        return f"<Run {self.folder.name}: {status.state}, {status.steps:,} steps>"
+
+    @property
+    def folder(self) -> Path:
+        """The run folder."""
+        return self._store.path
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting of the run, with the defaults filled in."""
+        return self._store.settings()
+
+    @property
+    def state(self) -> State:
+        """One of queued, starting, running, paused, finished, stopped and failed."""
+        return self._status().state
+
+    @property
+    def reason(self) -> str:
+        """Why the run ended, in a sentence. Empty until then."""
+        return self._status().reason
+
+    @property
+    def steps(self) -> int:
+        """Environment steps so far, over all workers."""
+        return self._status().steps
+
+    @property
+    def episodes(self) -> "pd.DataFrame":
+        """A row for each finished episode: the built-in columns, then your statistics."""
+        return self._table("episodes")
+
+    @property
+    def updates(self) -> "pd.DataFrame":
+        """Losses and the like by `step`, each row a mean over the updates since the last."""
+        return self._table("updates")
+
+    @property
+    def evaluations(self) -> "pd.DataFrame":
+        """A row for each evaluation episode, with the `step` at which it was run."""
+        return self._table("evaluations")
+
+    @property
+    def workers(self) -> "pd.DataFrame":
+        """A row for each worker. `speed` is its steps a second while it is collecting."""
+        import pandas as pd
+
+        frame = pd.DataFrame(self._status().workers, columns=WORKER_COLUMNS)
+        return frame.assign(last_heard=pd.to_datetime(frame.last_heard, unit="s", utc=True))
+
+    @property
+    def failure(self) -> Failure | None:
+        """The cause that ended the run, or None. Print it for the diagnosis."""
+        return self._status().failure
+
+    @property
+    def failures(self) -> list[Failure]:
+        """Every recorded failure, oldest first, those that training survived too."""
+        self._catch_up()
+        recorded = [failure_from_json(row) for row in read_table(self._store.tables, "failures")]
+        last = self.failure  # a trainer that was killed did not record its own death
+        return [*recorded, last] if last and last not in recorded[-1:] else recorded
+
+    @property
+    def job(self) -> "SlurmJob | None":
+        """On Slurm, the job's `id`, `state`, `nodes`, `reason` for waiting and `script`."""
+        watcher = self._watcher()
+        return watcher.job() if watcher else None
+
+    def logs(self) -> str:
+        """What the trainer, each worker and the scheduler printed; the end of it, if long."""
+        self._catch_up()
+        paths = sorted(self._store.logs.glob("*.log"), key=lambda p: (len(p.stem), p.stem))
+        texts = {path.stem: logs.read(path).rstrip() for path in paths}
+        return "\n\n".join(f"=== {name} ===\n{text}" for name, text in texts.items() if text)
+
+    def wait(self, timeout: float | None = None) -> "Run":
+        """Wait for the end, and return the run. `await run` does so and keeps the buttons alive.
+
+        Raises TrainingError if the run failed, and TimeoutError after `timeout` seconds.
+        """
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        while not self._ended_well():
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"The run is still {self.state} after {timeout} s, and goes on.")
+            time.sleep(POLL)
+        return self
+
+    def __await__(self) -> Generator[Any, None, "Run"]:
+        import asyncio
+
+        while not self._ended_well():
+            yield from asyncio.sleep(2 * POLL).__await__()
+        return self
+
+    def pause(self) -> "Run":
+        """Hold training after the current round. The workers stay, and `resume` goes on."""
+        self._needs_trainer("be paused")
+        return self._ask("pause", until=(*ENDED, "paused", "queued"))
+
+    def stop(self) -> "Run":
+        """End the run with a checkpoint, and return once it has ended."""
+        self._needs_trainer("be stopped from outside")
+        return self._ask("stop", until=ENDED)
+
+    def resume(self, steps: float | None = None, wait: bool = True, **options: Any) -> "Run":
+        """Go on from a pause or from the last checkpoint, and return the run.
+
+        Args:
+            steps: The new total. By default the old one.
+            wait: Whether to wait for the end, like `train`, or return at once, like `start`.
+            **options: Any of `train`'s, such as a mended `env` or `callbacks`, or other
+                `workers`. The kind of algorithm, its networks, the spaces, `n_envs` and the seed
+                stay. Your imported files are read afresh.
+        """
+        from rlnb.api.train import resume
+
+        self._needs_trainer("be resumed")
+        return resume(self, wait, options if steps is None else {"steps": steps, **options})
+
+    def policy(self, which: str | int = "last") -> "Policy":
+        """The "last" policy, the "best", or the one that `save_when` kept at a given step.
+
+        Best is by evaluation where there is one, else by the average reward of 20 episodes.
+        This works during training too.
+        """
+        from rlnb.policy.file import load_policy
+
+        self._needs_trainer("give a policy")
+        self._catch_up()
+        saved = sorted(int(path.stem[5:]) for path in self._store.policies.glob("step-*"))
+        if which not in ("last", "best", *saved):
+            choices = listing(map(repr, ["last", "best", *saved]), "or")
+            raise ValueError(f"which={which!r} is not a policy of this run. Choose {choices}.")
+        names = {"last": ["last"], "best": ["best", "last"]}.get(str(which), [f"step-{which}"])
+        while True:
+            starting = self.state == "starting"
+            for path in map(self._store.policy_path, names):
+                if path.exists():
+                    return load_policy(path)
+            if not starting:
+                raise RuntimeError(f"This run has no policy: it is {self.state}. {self.reason}")
+            time.sleep(POLL)
+
+    def plot(
+        self,
+        panels: Sequence[Any] | None = None,
+        *,
+        x: str = "steps",
+        smoothing: int | None = None,
+        by_worker: bool = False,
+    ) -> "Figure":
+        """The dashboard's picture as a matplotlib figure, or only the given panels.
+
+        Args:
+            panels: Each a statistic's name, one of `rlnb.panels`, or a function `(ax, episodes)`.
+            x: "steps", "episodes" or "time".
+            smoothing: Values in each moving average. By default it grows with their number.
+            by_worker: Whether each worker's episodes get a colour of their own.
+        """
+        from rlnb.figures import plot_run
+
+        self._catch_up()
+        return plot_run(self._store, panels, x, smoothing, by_worker)
+
+    def show(self, panels: Sequence[Any] | None = None) -> None:
+        """Show the live dashboard in a notebook, with the panels that `plot` takes."""
+        from rlnb.widgets import show_run
+
+        show_run(self, panels)
+
+    def replay_failure(self) -> None:
+        """Repeat the failing episode in this process, from its seed and actions.
+
+        The error is raised again here, so `%debug` lands in your code. If it does not recur,
+        that is printed.
+        """
+        from rlnb.api.debug import replay
+
+        __tracebackhide__ = True  # for IPython, which then shows only the user's frames
+        self._needs_trainer("replay a failure")
+        replay(self._store, self.failures)
+
+    def _status(self) -> Status:
+        return (self._watcher() or self._store).status()
+
+    def _watcher(self) -> "Watcher | None":
+        if not (self.folder / JOB_RECORD).exists():
+            return None
+        from rlnb.cluster.watcher import current
+
+        self._known_watcher = current(self._store, self._known_watcher)
+        return self._known_watcher
+
+    def _catch_up(self) -> None:
+        """The folder may be a mirror, which is brought up to date along with the status."""
+        if watcher := self._watcher():
+            watcher.status()
+
+    def _table(self, name: str) -> "pd.DataFrame":
+        from rlnb.store.frames import LiveFrame
+
+        self._catch_up()
+        if name not in self._frames:
+            self._frames[name] = LiveFrame(self._store.tables, name)
+        return self._frames[name].read()
+
+    def _ask(self, request: Any, until: Sequence[str]) -> "Run":
+        if self.state not in ENDED:
+            self._store.request(request)
+            if watcher := self._watcher():
+                watcher.deliver()
+        while self.state not in until:
+            time.sleep(POLL)
+        return self
+
+    def _ended_well(self) -> bool:
+        """Whether a wait is over. Raises for a failure, and passes on the trainer's warnings."""
+        status = self._status()
+        if status.state == "failed":
+            raise TrainingError(self)
+        for topic, note in status.notes.items():
+            if topic.startswith("warning") and note not in self._warned:
+                self._warned.add(note)
+                warnings.warn(note, RuntimeWarning, stacklevel=3)
+        return status.state in ENDED
+
+    def _needs_trainer(self, to: str) -> None:
+        if self.settings.get("recorded"):
+            raise RuntimeError(
+                f"This run cannot {to}: it was made by rlnb.record from a loop of your own, so "
+                "it has tables and plots, but no trainer, policy or checkpoint."
+            )
+
+
+def open_run(folder: str | PathLike[str] | None = None) -> Run:
+    """Open a run, going on or ended: the one in `folder`, or the newest under `runs`."""
+    if folder is not None:
+        return Run(folder)
+    if not (runs := list_runs()):
+        raise FileNotFoundError(
+            f"There are no runs under {Path('runs').resolve()}. Give the run's folder."
+        )
+    return runs[-1]
+
+
+def list_runs(root: str | PathLike[str] = "runs") -> list[Run]:
+    """The runs in the folders directly under `root`, oldest first."""
+    runs = []
+    for settings in Path(root).expanduser().glob("*/settings.json"):
+        try:
+            runs.append(Run(settings.parent))
+        except ValueError:  # another program's folder, or a newer format
+            continue
+    return sorted(runs, key=lambda run: run.settings["created"])
+
+
+def reopening(run: Run) -> str:
+    """The line that gets the run back."""
+    here = Path.cwd()
+    folder = run.folder.relative_to(here) if run.folder.is_relative_to(here) else run.folder
+    return f"Reopen it with: run = rlnb.open_run({folder.as_posix()!r})"

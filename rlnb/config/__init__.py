@@ -1,0 +1,1 @@
+"""A run's settings: declared, checked and stored."""

@@ -1,0 +1,111 @@
+"""The Designer's first page: an environment, its spaces and its check report."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import ipywidgets
+
+from rlnb import envs
+from rlnb.algorithms.settings import serving
+from rlnb.api import check as checking
+from rlnb.designer import form
+from rlnb.designer.source import variable_of
+from rlnb.experiments.grouping import numbered
+from rlnb.policy.spaces import Space
+from rlnb.widgets.markup import block, note, text
+from rlnb.widgets.threads import spawn
+from rlnb.worker.building import pack_env
+
+
+class EnvironmentPage:
+    """`on_agents` gets the names of the algorithms that fit, or None while that is unknown."""
+
+    def __init__(
+        self,
+        given: Sequence[Any],
+        on_agents: Callable[[list[str] | None], None],
+        statistics: dict[str, Any],
+    ) -> None:
+        self._on_agents, self._choices = on_agents, _choices(given)
+        self._asked: object = None  # the newest question; answers to older ones are dropped
+        self._options = statistics
+        first = next(iter(self._choices)) if given else None
+        menu = form.menu(self._choices, 200, value=first)
+        self.env = form.Field(
+            "environment", "To list your own, pass it: rlnb.Designer(MyEnv).", menu, self._chosen
+        )
+        self.env_kwargs = form.Field(
+            "env_kwargs", "Its arguments, like g=9.81.", form.box(width=200), form.keywords
+        )
+        self.fields = [self.env, self.env_kwargs]
+        self._spaces, self._report = ipywidgets.HTML(), ipywidgets.HTML()
+        rows = [field.widget for field in self.fields]
+        self.widget = ipywidgets.VBox([*rows, self._spaces, self._report])
+        for field in self.fields:
+            field.entry.observe(self._examine, "value")
+        self._examine()
+
+    def check_with(self, **options: Any) -> None:
+        """Check again, with statistics to try as well."""
+        self._options = options
+        self._examine()
+
+    def _chosen(self, label: str | None) -> Any:
+        return label and self._choices[label]
+
+    def _examine(self, change: Any = None) -> None:
+        self._asked = asked = object()
+        self._report.value = ""
+        if change:
+            self._on_agents(None)
+        if self.env.value is None or self.env_kwargs.error:
+            hint = note("Choose an environment to begin.") if self.env.value is None else ""
+            self._spaces.value = block(hint)
+            return
+        self._spaces.value = block(note("Building it in a worker…", "quiet"))
+        spawn(self._try, asked, self.env.value, {"env_kwargs": self.env_kwargs.value})
+
+    def _try(self, asked: object, env: Any, options: dict[str, Any]) -> None:
+        try:
+            spaces = checking.ask_for_spaces(env, options)
+            agents = serving(spaces[1]) if spaces else []
+            if self._asked is not asked:
+                return
+            self._spaces.value = _spaces_html(spaces, agents) if spaces else ""
+            self._report.value = block(note("Checking…", "quiet"))
+            self._on_agents(agents or None)
+            report = checking.check(env, [*agents, "ppo"][0], **options, **self._options)
+            if self._asked is asked:
+                self._report.value = block(report._repr_html_())
+        except Exception as error:  # on a thread, nobody else would see it
+            if self._asked is asked:
+                self._spaces.value, self._report.value = "", block(note(error, "error"))
+
+
+def _choices(given: Sequence[Any]) -> dict[str, Any]:
+    """The notebook's environments, the demo tasks, and all that are registered."""
+    names = [pack_env(env).name for env in given]  # raises for what is no environment
+    own = [
+        e if isinstance(e, str) else variable_of(e) or n for e, n in zip(given, names, strict=True)
+    ]
+    choices = dict(zip(numbered(own), given, strict=True))
+    demos = {demo.__name__: demo for demo in (envs.Maze, envs.SteeringRobot)}
+    ids = [name for name in sorted(gymnasium.registry, key=str.lower) if "GymV2" not in name]
+    others = {**demos, **{name: name for name in ids}}
+    return choices | {label: env for label, env in others.items() if label not in choices}
+
+
+def _spaces_html(spaces: list[Space], agents: list[str]) -> str:
+    observations, actions = spaces
+    facts = {
+        "observations": f"{observations!s:.400}",
+        "actions": f"{actions!s:.400}",
+        "agents that fit": ", ".join(map(str.upper, agents)) or "none",
+    }
+    cells = "".join(
+        f'<div style="text-align:right">{name}</div><div><b>{text(value)}</b></div>'
+        for name, value in facts.items()
+    )
+    grid = f"display:grid;grid-template-columns:{form.LABEL_WIDTH - 2}px 1fr;gap:3px 8px"
+    return block(f'<div style="{grid};margin:6px 0 12px">{cells}</div>')

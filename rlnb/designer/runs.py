@@ -1,0 +1,169 @@
+"""The Designer's last page: this and earlier runs, to follow, compare, watch and export."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+import ipywidgets
+
+from rlnb.api.run import Run, list_runs
+from rlnb.designer.comparison import ComparisonView
+from rlnb.experiments.grouping import Group, group
+from rlnb.store.code import Code
+from rlnb.store.folder import ENDED
+from rlnb.widgets.controls import button
+from rlnb.widgets.dashboard import Dashboard
+from rlnb.widgets.live import unused_paths
+from rlnb.widgets.markup import block
+from rlnb.widgets.player import watch
+from rlnb.widgets.threads import spawn
+
+TICK = 1.0  # seconds between looks at the runs that are going
+
+_HINT = "Click a run to see it. Ctrl-click or Shift-click several to compare them."
+
+
+class RunsPage:
+    """`attempt` runs a button's work and shows its outcome; `on_select` hears of each choice."""
+
+    def __init__(
+        self, root: Path, attempt: Callable[..., None], on_select: Callable[[], None]
+    ) -> None:
+        self._root, self._attempt, self._on_select = root, attempt, on_select
+        self._close_view: Callable[[], None] = lambda: None
+        self._listing = threading.RLock()  # held while the list changes by our doing
+        self._going: dict[Run, str] = {}
+        self._quiet = self._following = self._closed = False
+        self.list = ipywidgets.SelectMultiple(layout={"width": "auto"}).add_class("rlnb-runs")
+        self.which = ipywidgets.Dropdown(
+            options=[("last policy", "last"), ("best policy", "best")], layout={"width": "104px"}
+        )
+        self._buttons = [
+            button("Progress", "line-chart", lambda: attempt(self._show_selected)),
+            button("Compare all", "clone", lambda: attempt(self._compare_all)),
+            button("Watch", "film", lambda: attempt(self._watch, "Playing an episode…")),
+            button("Export", "download", lambda: attempt(self._export)),
+        ]
+        row = [*self._buttons[:2], self.which, *self._buttons[2:]]
+        self._hint, self._stage = ipywidgets.HTML(), ipywidgets.VBox(layout={"margin": "8px 0 0"})
+        buttons = ipywidgets.Box(row, layout={"flex_flow": "row wrap"})
+        self.widget = ipywidgets.VBox([self._hint, self.list, buttons, self._stage])
+        self.list.observe(self._selected, "value")
+        self.refresh()
+
+    @property
+    def selected(self) -> list[Run]:
+        return [Run(folder) for folder in self.list.value]
+
+    def refresh(self, select: Sequence[Path] | None = None) -> None:
+        """Read the list again, and go on doing so while a run is going."""
+        with self._listing:
+            runs = list_runs(self._root)[::-1]
+            states = [run.state for run in runs]
+            options = tuple(zip(_labels(runs, states), [run.folder for run in runs], strict=True))
+            wanted = self.list.value if select is None else select
+            self._quiet = True
+            with self.list.hold_sync():
+                self.list.rows = min(max(len(runs), 2), 7)
+                if options != self.list.options:
+                    self.list.options = options
+                self.list.value = [run.folder for run in runs if run.folder in wanted]
+            self._quiet = False
+            self._hint.value = block(_HINT if runs else "No runs yet. Press Train to make one.")
+            self._enable()
+            self._going = {r: s for r, s in zip(runs, states, strict=True) if s not in ENDED}
+            if self._going and not self._following:
+                self._following = True
+                spawn(self._follow)
+        if select is not None:
+            self._show_selected()
+
+    def close(self) -> None:
+        self._closed = True
+        self._close_view()
+
+    def _follow(self) -> None:
+        while self._following:
+            time.sleep(TICK)
+            with self._listing:
+                with suppress(OSError, ValueError):  # a run is being deleted
+                    if any(run.state != state for run, state in self._going.items()):
+                        self.refresh()
+                self._following = bool(self._going and self.list.comm and not self._closed)
+
+    def _selected(self, change: Any) -> None:
+        with self._listing:
+            if self._quiet:
+                return
+        self._enable()
+        self._attempt(self._show_selected)
+
+    def _enable(self) -> None:
+        progress, compare, *of_one = self._buttons
+        progress.disabled, compare.disabled = not self.list.value, len(self.list.options) < 2
+        for widget in (*of_one, self.which):
+            widget.disabled = len(self.list.value) != 1
+
+    def _put(self, *widgets: Any, close: Callable[[], None] = lambda: None) -> None:
+        # The old view's last picture takes a moment, which nobody should wait for.
+        spawn(_discard, self._close_view, self._stage.children)
+        self._stage.children, self._close_view = widgets, close
+
+    def _show_selected(self) -> None:
+        runs = self.selected
+        if len(runs) == 1:
+            dashboard = Dashboard(runs[0]).start()
+            self._put(dashboard.header, dashboard.picture.widget, close=dashboard.close)
+        elif runs:
+            view = ComparisonView(runs[::-1])
+            self._put(view.widget, close=view.close)
+        else:
+            self._put()
+        self._on_select()
+
+    def _compare_all(self) -> None:
+        self.refresh(select=[run.folder for run in list_runs(self._root)])
+
+    def _watch(self) -> None:
+        (run,) = self.selected
+        policy, settings = run.policy(self.which.value), run.settings
+        env, kwargs = (
+            Code.read(settings[k], run._store.code).load() for k in ("env", "env_kwargs")
+        )
+        self._put(watch(policy, env, env_kwargs=kwargs))
+
+    def _export(self) -> str:
+        (run,) = self.selected
+        (path,) = unused_paths(f"{run.folder.name}-{self.which.value}", ".safetensors")
+        run.policy(self.which.value).save(path)
+        return f"Saved. Load it with: policy = rlnb.load_policy({path.as_posix()!r})"
+
+
+def _discard(close: Callable[[], None], widgets: Sequence[Any]) -> None:
+    """ipywidgets keeps every open widget alive, and with it an episode's frames."""
+    close()
+    for widget in widgets:
+        _discard(widget.close, getattr(widget, "children", ()))
+
+
+def _labels(runs: Sequence[Run], states: Sequence[str]) -> list[str]:
+    """When each run began, what it is, and how it differs from the others."""
+    settings = {run.folder: run.settings for run in runs}
+    differences = {folder: each.values for each in group(settings) for folder in each.folders}
+    labels = []
+    for (folder, own), state in zip(settings.items(), states, strict=True):
+        began = datetime.fromisoformat(own["created"]).astimezone()
+        when = began.strftime("%H:%M" if began.date() == date.today() else "%d %b %H:%M")
+        values = dict(differences[folder])
+        if own.get("recorded"):
+            what = ["recorded"]
+        else:
+            agent = values.pop("algorithm", own["algorithm"]["name"].upper())
+            what = [f"{agent} on {values.pop('env', own['env']['name'])}", f"seed {own['seed']}"]
+        parts = [when, *[state] * (state != "finished"), *what]
+        labels.append(" · ".join([*parts, Group(values).label] if values else parts))
+    return labels

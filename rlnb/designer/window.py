@@ -1,0 +1,187 @@
+"""The Designer's frame: four pages below the buttons that they share."""
+
+import tempfile
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import ipywidgets
+
+from rlnb.api.run import Run
+from rlnb.api.train import fresh_folder, start
+from rlnb.config.options import new_settings
+from rlnb.designer import source
+from rlnb.designer.agent import AgentPage
+from rlnb.designer.environment import EnvironmentPage
+from rlnb.designer.runs import RunsPage
+from rlnb.designer.training import TrainingPage
+from rlnb.stats.recorder import check_callbacks
+from rlnb.store import code
+from rlnb.store.tables import segments
+from rlnb.widgets.controls import button
+from rlnb.widgets.markup import WIDTH, block, note, text
+
+_TITLES = ("1 Environment", "2 Agent", "3 Training", "4 Runs")
+_RUNS = 3
+
+
+class Designer(ipywidgets.VBox):  # type: ignore[misc]
+    """Set up, train, compare and watch agents without writing code. Make it a cell's last line.
+
+    Every run is an ordinary one, and "Show code" gives the `rlnb.train` call that repeats it.
+
+    Args:
+        *envs: Environments of your own, as `train` takes them, to list above the registered ones.
+        callbacks: As for `train`. Each can be switched off.
+        root: The folder in which it makes runs, and finds earlier ones.
+    """
+
+    def __init__(
+        self, *envs: Any, callbacks: Any = None, root: str | PathLike[str] = "runs"
+    ) -> None:
+        given = [e for env in envs for e in (env if isinstance(env, list | tuple) else [env])]
+        self._root = Path(root).expanduser().resolve()
+        self._things: dict[Path, dict[str, Any]] = {}  # the objects behind each run's pickles
+        self._message = ipywidgets.HTML(layout={"flex": "1 1 300px", "min_width": "0"})
+        self._source = ipywidgets.HTML().add_class("rlnb-code")
+        self._agent = AgentPage()
+        self._training = TrainingPage(check_callbacks(callbacks), self._check_with)
+        self._environment = EnvironmentPage(given, self._agent.offer, self._training.statistics)
+        self._runs = RunsPage(self._root, self._attempt, self._show_code)
+        self._forms: tuple[Any, ...] = (self._environment, self._agent, self._training)
+        pages = [page.widget for page in (*self._forms, self._runs)]
+        self._tabs = ipywidgets.Tab(pages, titles=_TITLES)
+        train = button("Train", "play", lambda: self._attempt(self._train))
+        train.button_style = "primary"
+        self._reveal = ipywidgets.ToggleButton(
+            description="Show code", icon="code", layout={"width": "auto"}
+        )
+        layout = {"flex_flow": "row wrap", "align_items": "center", "margin": "0 0 4px"}
+        row = ipywidgets.Box([train, self._reveal, self._message], layout=layout)
+        super().__init__([row, self._source, self._tabs], layout={"max_width": f"{WIDTH + 40}px"})
+        self.add_class("rlnb-designer")
+        self._tabs.observe(self._turned, "selected_index")
+        self._reveal.observe(self._show_code, "value")
+        self._agent.agent.observe(self._listen, "value")
+        self._watched: set[object] = set()
+        self._listen()
+
+    @property
+    def runs(self) -> list[Run]:
+        """The runs that were trained here, oldest first."""
+        return [Run(folder) for folder in self._things]
+
+    @property
+    def code(self) -> str:
+        """What "Show code" gives: on the Runs page for the selected run, else for the form."""
+        selected = self._runs.selected if self._tabs.selected_index == _RUNS else []
+        if len(selected) > 1:
+            folders = "".join(f"    {_relative(run.folder)!r},\n" for run in selected[::-1])
+            return f"import rlnb\n\ncomparison = rlnb.compare([\n{folders}])\ncomparison.plot()"
+        if selected:
+            return self._code_of(selected[0])
+        given = self._arguments()
+        with tempfile.TemporaryDirectory() as scratch:
+            return source.call(code.write_all(_settings(given), Path(scratch)), _things(given))
+
+    def close(self) -> None:
+        """Remove the Designer and end its drawing. Its runs go on."""
+        if hasattr(self, "_tabs"):  # a widget that failed to be made is closed too
+            self._runs.close()
+            super().close()
+
+    def __repr__(self) -> str:
+        return "<The Designer. It needs a running notebook.>"
+
+    def _code_of(self, run: Run) -> str:
+        if run.settings.get("recorded"):
+            raise ValueError("This run was recorded from a loop of your own, so it has no call.")
+        call = source.call(run.settings, self._things.get(run.folder))
+        resumed = "  # The run was resumed, so its episodes will differ."
+        return call + resumed * (segments(run._store.tables, "episodes") > 1)
+
+    def _arguments(self, turn: bool = False) -> dict[str, Any]:
+        """`train`'s, from the forms. With `turn`, an error opens its page."""
+        for place, page in enumerate(self._forms):
+            for field in page.fields:
+                field.read()  # a name may stand for another class by now
+                unchosen = field is self._environment.env and field.value is None
+                if field.error or unchosen:
+                    self._tabs.selected_index = place if turn else self._tabs.selected_index
+                    raise ValueError("Choose an environment." if unchosen else field.error)
+        return {
+            "env": self._environment.env.value,
+            "algorithm": self._agent.algorithm,
+            "env_kwargs": self._environment.env_kwargs.value,
+            **self._training.options,
+        }
+
+    def _train(self) -> None:
+        given = self._arguments(turn=True)
+        settings = _settings(given)
+        folder = fresh_folder(self._root, settings["env"].name, settings["algorithm"]["name"])
+        run = start(**given, folder=folder, show=False)
+        self._things[run.folder] = _things(given)
+        self._runs.refresh(select=[run.folder])
+        self._tabs.selected_index = _RUNS
+
+    def _attempt(self, work: Callable[[], str | None], meanwhile: str = "") -> None:
+        """Do a button's work. An error raised here would go to a log that nobody reads."""
+        self._message.value = meanwhile and block(note(meanwhile, "quiet"))
+        try:
+            outcome = work()
+            self._message.value = block(note(outcome, "good")) if outcome else ""
+        except Exception as error:
+            ours = isinstance(error, ValueError | TypeError | RuntimeError)
+            words = str(error) if ours else f"{type(error).__name__}: {error}"
+            self._message.value = block(note(words, "error"))
+
+    def _check_with(self, **statistics: Any) -> None:
+        self._environment.check_with(**statistics)
+
+    def _turned(self, change: Any) -> None:
+        if change.new == _RUNS:
+            self._attempt(self._runs.refresh)
+        self._show_code()
+
+    def _listen(self, change: Any = None) -> None:
+        """Keep the shown code true to the forms, of which each agent brings its own."""
+        for field in (*self._environment.fields, *self._agent.fields, *self._training.every_field):
+            if field not in self._watched:
+                self._watched.add(field)
+                field.entry.observe(self._edited, "value")
+        self._show_code()
+
+    def _edited(self, change: Any) -> None:
+        self._message.value = ""
+        self._show_code()
+
+    def _show_code(self, change: Any = None) -> None:
+        if not self._reveal.value:
+            self._source.value = ""
+            return
+        try:
+            style = (
+                "margin:0 0 6px;padding:8px;line-height:1.4;white-space:pre-wrap;user-select:all"
+            )
+            paper = "background:var(--jp-layout-color2, #eee);font-size:var(--jp-code-font-size)"
+            self._source.value = block(f'<pre style="{style};{paper}">{text(self.code)}</pre>')
+        except (ValueError, TypeError, OSError) as error:
+            self._source.value = block(note(f"No code to show. {error}", "warning"))
+
+
+def _settings(given: dict[str, Any]) -> dict[str, Any]:
+    options = {key: value for key, value in given.items() if key not in ("env", "algorithm")}
+    return new_settings(given["env"], given["algorithm"], options)
+
+
+def _things(given: dict[str, Any]) -> dict[str, Any]:
+    callbacks = {f"callback {place}": each for place, each in enumerate(given["callbacks"])}
+    own = {name: getattr(given["algorithm"], name) for name in ("encoder", "learner")}
+    return {"env": given["env"], "env_kwargs": given["env_kwargs"], **own, **callbacks}
+
+
+def _relative(folder: Path) -> str:
+    here = Path.cwd()
+    return (folder.relative_to(here) if folder.is_relative_to(here) else folder).as_posix()

@@ -1,0 +1,233 @@
+"""Any observation as one flat row, so that buffers and networks need know no spaces.
+
+A row is float32, with discrete values one-hot. If the space has images, the row is bytes instead:
+the float32 part first, then the pixels as they came.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlnb.policy.spaces import ABSURD, Space, Unfit, check_sane
+
+CLIP = 10.0  # a normalised observation stays within this many standard deviations
+_SURELY_SANE = np.float32(ABSURD**2 / 10)  # a sum of squares below this needs no closer look
+
+
+@dataclass(frozen=True)
+class Scaling:
+    mean: np.ndarray
+    std: np.ndarray
+    limit: np.ndarray  # CLIP for what is normalised, and infinity for the rest
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        scaled: np.ndarray = (vectors - self.mean) / self.std
+        np.minimum(scaled, self.limit, out=scaled)
+        np.maximum(scaled, -self.limit, out=scaled)
+        return scaled
+
+
+@dataclass(frozen=True)
+class Part:
+    """One simple space within the observation, and its place among the network's inputs."""
+
+    path: tuple[Any, ...]
+    shape: tuple[int, ...]
+    kind: str  # "real", "binary", "choice" or "image"
+    place: slice
+    counts: np.ndarray | None = None  # of a choice: how many values each element has,
+    starts: np.ndarray | None = None  # and its lowest
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    def pick(self, observation: Any) -> Any:
+        try:
+            return reduce(getitem, self.path, observation)
+        except (KeyError, IndexError, TypeError):
+            raise Unfit(
+                f"the observation has no {self.name}, which observation_space promises: "
+                f"it is {observation!r:.200}.",
+                "Return every part of the space from reset() and step().",
+                self.name,
+            ) from None
+
+    def read(self, observation: Any) -> np.ndarray:
+        """This part of an observation as a flat array, checked."""
+        value = self.pick(observation)
+        try:
+            array = np.asarray(value)
+            array = array if array.dtype.kind in "biuf" else _as_numbers(array)
+        except (ValueError, TypeError, RuntimeError):
+            raise Unfit(
+                f"{self.name} is {value!r:.200}, which is not an array of real numbers.",
+                f"Return numbers in the shape of observation_space, {self.shape}.",
+                self.name,
+            ) from None
+        if array.shape != self.shape and not array.size == math.prod(self.shape) == 1:
+            raise Unfit(
+                f"{self.name} has shape {array.shape}, but observation_space says {self.shape}.",
+                "Make the two agree: mend the space, or reshape what reset() and step() return.",
+                self.name,
+            )
+        if array.dtype != np.uint8:
+            check_sane(array, self.name)
+        return array.ravel()
+
+    def hot(self, values: np.ndarray) -> np.ndarray:
+        """Where a choice's ones go."""
+        assert self.counts is not None
+        offsets = values - self.starts if self.starts is not None else values
+        if (bad := (offsets < 0) | (offsets >= self.counts) | (offsets % 1 != 0)).any():
+            raise Unfit(
+                f"{self.name} is {values.reshape(self.shape)}, which is outside its space.",
+                "Mend the space's n or start, or what reset() and step() return.",
+                self.name,
+                tuple(map(int, np.argwhere(bad.reshape(self.shape))[0])) or None,
+            )
+        firsts = self.place.start + np.cumsum(self.counts) - self.counts
+        return np.asarray(firsts + offsets.astype(np.int64))
+
+
+def _as_numbers(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind != "O" or any(item is None for item in array.flat):
+        raise TypeError
+    return array.astype(np.float64)
+
+
+class Layout:
+    """How the observations of one space become rows, and rows become a network's inputs."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.parts: list[Part] = []
+        self.width = 0  # of the network's input
+        for path, leaf in sorted(_leaves(space), key=lambda item: is_image(item[1])):
+            self.parts.append(_part(path, leaf, self.width))
+            self.width = self.parts[-1].place.stop
+        self.images = [part for part in self.parts if part.kind == "image"]
+        self.floats = self.images[0].place.start if self.images else self.width
+        self.row_dtype = np.dtype(np.uint8 if self.images else np.float32)
+        self.row_size = self.width + 3 * self.floats if self.images else self.width
+        self._plain = space.shape if isinstance(space, spaces.Box) and not self.images else None
+
+    def empty(self, *shape: int) -> np.ndarray:
+        return np.empty((*shape, self.row_size), self.row_dtype)
+
+    def write(self, observation: Any, row: np.ndarray) -> None:
+        """Copy an observation into `row`. Raises `Unfit` for a wrong shape or a wild value."""
+        if (
+            type(observation) is np.ndarray
+            and observation.shape == self._plain
+            and observation.dtype.kind == "f"
+        ):
+            row[...] = observation if observation.ndim == 1 else observation.ravel()
+            if row.dot(row) < _SURELY_SANE:  # the usual case, at a tenth of the cost below
+                return
+        vector = np.zeros(self.floats, np.float32)
+        for part in self.parts:
+            values = part.read(observation)
+            if part.kind == "image":
+                row[3 * self.floats :][part.place] = values
+            elif part.kind == "choice":
+                vector[part.hot(values)] = 1
+            else:
+                vector[part.place] = values
+        stored = vector.view(self.row_dtype)
+        row[: stored.size] = stored
+
+    def rows(self, observations: Sequence[Any]) -> np.ndarray:
+        rows = self.empty(len(observations))
+        for observation, row in zip(observations, rows, strict=True):
+            self.write(observation, row)
+        return rows
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        """Everything but the images, as float32."""
+        if not self.images:
+            return rows
+        if not self.floats:
+            return np.empty((len(rows), 0), np.float32)
+        return np.ascontiguousarray(rows[:, : 4 * self.floats]).view(np.float32)
+
+    def inputs(self, rows: np.ndarray, scaling: Scaling | None) -> np.ndarray:
+        """What a network sees: the vector part, scaled, then pixels between 0 and 1."""
+        vectors = self.vectors(rows)
+        if scaling is not None:
+            vectors = scaling.apply(vectors)
+        if not self.images:
+            return vectors
+        return np.hstack([vectors, rows[:, 4 * self.floats :] / np.float32(255)])
+
+    def real(self) -> np.ndarray:
+        """Which elements of the vector part are measurements, and so worth normalising."""
+        mask = np.zeros(self.floats, bool)
+        for part in self.parts:
+            mask[part.place] = part.kind == "real"
+        return mask
+
+    def nest(self, value_of: Callable[[Part], Any]) -> Any:
+        """A value for each part, in the dicts and tuples of the space."""
+        values = {part.path: value_of(part) for part in self.parts}
+
+        def gather(space: Space, path: tuple[Any, ...]) -> Any:
+            if isinstance(space, spaces.Dict):
+                return {key: gather(part, (*path, key)) for key, part in space.items()}
+            if isinstance(space, spaces.Tuple):
+                return tuple(gather(part, (*path, i)) for i, part in enumerate(space.spaces))
+            return values[path]
+
+        return gather(self.space, ())
+
+    def decode(self, rows: np.ndarray) -> Any:
+        """Rows as observations again, each array with a leading axis over the rows."""
+        vectors = self.vectors(rows)
+
+        def values(part: Part) -> np.ndarray:
+            if part.kind == "image":
+                flat = rows[:, 3 * self.floats :][:, part.place]
+            elif part.counts is not None and part.starts is not None:
+                hot = np.nonzero(vectors[:, part.place])[1].reshape(len(rows), len(part.counts))
+                flat = hot - (np.cumsum(part.counts) - part.counts) + part.starts
+            else:
+                flat = vectors[:, part.place]
+            return flat.reshape(len(rows), *part.shape)
+
+        return self.nest(values)
+
+
+def is_image(space: Space) -> bool:
+    """Bytes from 0 to 255, grey or in channels, perhaps stacked, and at least 8 by 8."""
+    return (
+        isinstance(space, spaces.Box)
+        and space.dtype == np.uint8
+        and 2 <= len(space.shape) <= 4
+        and sorted(space.shape)[-2] >= 8
+        and bool((space.high == 255).all())
+    )
+
+
+def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        items = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, part in items:
+            yield from _leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def _part(path: tuple[Any, ...], space: Space, start: int) -> Part:
+    shape = tuple(space.shape or ())
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        counts, starts = counts.astype(np.int64), np.ravel(space.start).astype(np.int64)
+        return Part(path, shape, "choice", slice(start, start + int(counts.sum())), counts, starts)
+    kind = "image" if is_image(space) else "real" if isinstance(space, spaces.Box) else "binary"
+    return Part(path, shape, kind, slice(start, start + math.prod(shape)))

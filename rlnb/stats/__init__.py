@@ -1,0 +1,1 @@
+"""An episode's statistics, from `info`, `track` and callbacks."""

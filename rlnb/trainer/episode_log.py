@@ -1,0 +1,149 @@
+"""What a run has to show: rows in its tables, verdicts of its rules, and policies on disk."""
+
+import time
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from rlnb._util.wording import suggest
+from rlnb.policy.experience import Experience
+from rlnb.policy.file import to_bytes
+from rlnb.policy.policy import Policy
+from rlnb.policy.spaces import Unfit
+from rlnb.stats.recorder import TRACK_PATIENCE, unknown_track
+from rlnb.stats.values import check_count, column
+from rlnb.store.failure import Failed
+from rlnb.store.files import replace
+from rlnb.store.folder import RunFolder, Status
+from rlnb.store.tables import COLUMNS, TableWriter
+from rlnb.trainer.pool import Delivery
+from rlnb.trainer.rules import Rules
+from rlnb.worker.diagnosis import diagnose
+
+_SAVE_SECONDS = 2.0  # between writes of the last and the best policy
+
+
+class EpisodeLog:
+    def __init__(
+        self, folder: RunFolder, tables: TableWriter, status: Status, settings: dict[str, Any]
+    ) -> None:
+        self.verdict = ""  # of the stop rule that holds
+        self.longest = 0
+        self._folder, self._tables, self._status = folder, tables, status
+        self._rules, self._eval_episodes = Rules(settings), settings["eval_episodes"]
+        self._names: dict[str, None] = {}
+        self._untracked = dict.fromkeys(settings["track"], "")
+        self._episodes_here = 0  # since this trainer started
+        self._unsaved: dict[str, Policy] = {}
+        self._saved_at = -_SAVE_SECONDS
+
+    def add_episodes(
+        self,
+        deliveries: Sequence[Delivery],
+        experience: Experience,
+        seconds: float,
+        estimate: Callable[[np.ndarray], np.ndarray],
+        policy: Policy,
+    ) -> None:
+        """Record the episodes of fragments that took `seconds`, before their steps are counted."""
+        status, ended, offset = self._status, [], 0
+        for delivery in deliveries:
+            for t, place, episode in delivery.fragment.episodes:
+                ended.append(
+                    (t, offset + place, delivery.worker, delivery.env_indices[place], episode)
+                )
+            offset += len(delivery.env_indices)
+        if not ended:
+            return
+        ended.sort(key=lambda entry: entry[:2])  # the same order for any number of workers
+        firsts = [episode.first_observation for *_, episode in ended]
+        lasts = [experience.next_observations[t, place] for t, place, *_ in ended]
+        q0s, rests = estimate(np.array(firsts + lasts)).reshape(2, -1).tolist()
+        for (t, place, worker, index, episode), q0, rest in zip(ended, q0s, rests, strict=True):
+            within = t * offset + place + 1
+            tail = 0.0 if episode.terminated else episode.discount * rest
+            row = {
+                "episode": status.episodes,
+                "step": status.steps + within,
+                "time": round(status.time - seconds * (1 - within / experience.size), 4),
+                "worker": worker,
+                "env_index": index,
+                "reward": episode.reward,
+                "length": episode.length,
+                "terminated": episode.terminated,
+                "q0": q0,
+                "discounted_reward": episode.discounted_reward + tail,
+                **episode.statistics,
+            }
+            self._tables.add("episodes", row)
+            status.episodes += 1
+            self.longest = max(self.longest, episode.length)
+            self._names.update(dict.fromkeys(episode.statistics))
+            # Rules on `step` and `time` are judged once a round, whether or not an episode ends.
+            self.judge(row | {"step": None, "time": None}, policy, status.steps + experience.size)
+        self._episodes_here += len(ended)
+        for unseen in (delivery.fragment.unseen for delivery in deliveries):
+            self._untracked = {n: h or unseen[n] for n, h in self._untracked.items() if n in unseen}
+
+    def add_update(self, counters: dict[str, float], statistics: dict[str, float]) -> None:
+        row = {"step": self._status.steps, "time": round(self._status.time, 4), **counters}
+        renamed = {f"learner.{k}" if k in row else k: v for k, v in statistics.items()}
+        self._tables.add("updates", row | renamed)
+
+    def add_evaluation(self, results: list[tuple[float, int]], policy: Policy) -> None:
+        step = self._status.steps
+        for reward, length in results:
+            self._tables.add("evaluations", {"step": step, "reward": reward, "length": length})
+        if len(results) == self._eval_episodes:  # those that did not fail would flatter it
+            self.judge({"evaluation": fmean(reward for reward, _ in results)}, policy, step)
+
+    def judge(self, row: dict[str, Any], policy: Policy, step: int) -> None:
+        """Show a row to the rules. `policy` is the one that earned it."""
+        if self._rules.best.see(row):
+            self._unsaved["best"] = policy
+        for judge in self._rules.save_when:
+            if judge.see(row):
+                self._unsaved[f"step-{step}"] = policy
+        for judge in self._rules.stop_when:
+            if judge.see(row):
+                self.verdict = self.verdict or judge.verdict()
+
+    def check_names(self, final: bool = False) -> None:
+        """Report names that were asked for and have not come. Raises `Failed`."""
+        if not self._episodes_here:
+            return
+        due, notes = final or self._episodes_here >= TRACK_PATIENCE, {}
+        for option, name in self._rules.unseen() if due else ():
+            hint = suggest(name, [*self._names, *COLUMNS["episodes"]])
+            notes[f"warning: no {name}"] = (
+                f"{option} names {name!r}, but no episode has reported a number by that name, so "
+                f"the rule cannot hold. {hint}"
+            )
+        for name, hint in self._untracked.items():
+            notes[f"track: no {name}"] = f"No episode so far has had {name!r} to track. {hint}"
+        others = {k: v for k, v in self._status.notes.items() if ": no " not in k}
+        self._status.notes = others | notes
+        try:
+            check_count(len(self._names))
+            if due and self._untracked:
+                raise unknown_track(*next(iter(self._untracked.items())))
+        except Unfit as unfit:
+            raise Failed(diagnose(unfit, "settings")) from None
+
+    def save_policies(self, last: Policy, now: bool = False) -> None:
+        """Write what `save_when` keeps at once, and the others every few seconds."""
+        kept = any(name != "best" for name in self._unsaved)
+        if now or kept or time.monotonic() - self._saved_at >= _SAVE_SECONDS:
+            for name, policy in {**self._unsaved, "last": last}.items():
+                replace(self._folder.policy_path(name), to_bytes(policy))
+            self._unsaved, self._saved_at = {}, time.monotonic()
+
+    def state(self) -> dict[str, Any]:
+        return {"rules": self._rules.state(), "names": list(self._names), "longest": self.longest}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._rules.restore(state["rules"])
+        self._names, self.longest = dict.fromkeys(state["names"]), state["longest"]
+        self._untracked = {name: "" for name in self._untracked if column(name) not in self._names}

@@ -1,0 +1,91 @@
+"""Rules at work: they watch episodes and evaluations go by."""
+
+import hashlib
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlnb.config.when import COUNTERS, When
+
+
+@dataclass
+class RuleWindow:
+    """One rule's window, and its best mean so far."""
+
+    rule: When
+    values: deque[float] = field(init=False)
+    seen: bool = False
+    record: float | None = None  # signed, so that more is better
+
+    def __post_init__(self) -> None:
+        self.values = deque(maxlen=self.rule.window)
+
+    def see(self, row: dict[str, Any]) -> bool:
+        """Take a row's value, if it has one. True if the rule now holds, and better than ever."""
+        value = row.get(self.rule.name)
+        if not isinstance(value, int | float) or not math.isfinite(value):
+            return False
+        self.seen = True
+        self.values.append(value)
+        if len(self.values) != self.rule.window:
+            return False
+        sign, bound = (1, self.rule.above) if self.rule.above is not None else (-1, self.rule.below)
+        score = sign * self.mean
+        # A counter only ever grows, which is no improvement.
+        beaten = self.record is not None and (score <= self.record or self.rule.name in COUNTERS)
+        if bound is None or score < sign * bound or beaten:
+            return False
+        self.record = score
+        return True
+
+    @property
+    def mean(self) -> float:
+        return math.fsum(self.values) / len(self.values)
+
+    def verdict(self) -> str:
+        rule = self.rule
+        what = rule.name if rule.window == 1 else f"the mean of {rule.window} values of {rule.name}"
+        bound = f"at least {rule.above:g}" if rule.above is not None else f"at most {rule.below:g}"
+        return f"{what} reached {self.mean:.6g}, and stop_when asks for {bound}"
+
+
+class Rules:
+    """A run's rules: those that stop it, those that save a policy, and the one for "best"."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        # Scores from before the environment was mended say nothing of those after.
+        codes = repr((settings["env"], settings["env_kwargs"], settings.get("env_revision")))
+        self._env = hashlib.sha256(codes.encode()).hexdigest()[:12]
+        self.stop_when = [RuleWindow(When(**rule)) for rule in settings["stop_when"]]
+        self.save_when = [RuleWindow(When(**rule)) for rule in settings["save_when"]]
+        self.best = RuleWindow(
+            When("evaluation" if settings["eval_every"] else "reward", above=-1e300)
+        )
+
+    def unseen(self) -> Iterator[tuple[str, str]]:
+        """The option and the name of each rule that has had no number yet."""
+        for option in ("stop_when", "save_when"):
+            for judge in getattr(self, option):
+                if not judge.seen and judge.rule.name not in ("evaluation", *COUNTERS):
+                    yield option, judge.rule.name
+
+    def state(self) -> dict[str, Any]:
+        return {key: [list(j.values), j.seen, j.record] for key, j in self._by_key().items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """A rule starts afresh if a resume has changed it, or the environment."""
+        for key, judge in self._by_key().items():
+            values, judge.seen, judge.record = state.get(key, [[], False, None])
+            judge.values.extend(values)
+        for judge in self.stop_when:
+            judge.record = None  # it stops the run whenever it holds
+
+    def _by_key(self) -> dict[str, RuleWindow]:
+        groups = {"stop": self.stop_when, "save": self.save_when, "best": [self.best]}
+        return {
+            " ".join(map(str, [self._env, role, *vars(judge.rule).values()])): judge
+            for role, judges in groups.items()
+            for judge in judges
+        }

@@ -1,5 +1,0 @@
-"""`Designer`: training by form and button, with the code that repeats it."""
-
-from rlnb.widgets.designer.window import Designer
-
-__all__ = ["Designer"]

@@ -1,0 +1,249 @@
+"""One environment under guard: whatever leaves here is finite, of the right shape and a copy."""
+
+import hashlib
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlnb.policy.exploration import Gaussian
+from rlnb.policy.observations import Layout
+from rlnb.policy.policy import Policy
+from rlnb.policy.spaces import ABSURD, Unfit, check_sane
+from rlnb.stats.recorder import Recorder, Track
+from rlnb.store.failure import Failure, Source
+from rlnb.worker.activity import Activity, Doing
+from rlnb.worker.diagnosis import diagnose
+
+MOST_REPLAYED = 100_000  # actions of one episode that are kept for `replay_failure`
+_SHOWN = 3
+_STEP, _CALLBACK = int(Doing.STEP), int(Doing.CALLBACK)
+
+
+class Cancelled(BaseException):
+    """The trainer no longer wants what it asked for."""
+
+
+class Finished(NamedTuple):
+    """An episode, as its worker reports it."""
+
+    reward: float
+    length: int
+    terminated: bool
+    discounted_reward: float  # of the rewards that came
+    discount: float  # on whatever would have followed
+    first_observation: np.ndarray
+    statistics: dict[str, Any]
+
+
+def derive_seed(*parts: int | str) -> int:
+    """A seed that depends on its parts and nothing else. It fits a C int, for simulators' sake."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()) >> 1
+
+
+class GuardedEnv:
+    """Errors pass through as they are, so that a debugger sees them; `diagnose` explains one."""
+
+    def __init__(
+        self,
+        env: Any,
+        layout: Layout,
+        *,
+        index: int = -1,
+        gamma: float = 1.0,
+        track: Track | None = None,
+        callbacks: Sequence[Any] = (),
+        activity: Activity | None = None,
+    ) -> None:
+        self.env, self.index = env, index
+        self.recorder = Recorder(env, track or [], callbacks)
+        self.episode = -1
+        self.layout, self._gamma = layout, gamma
+        self._activity = activity or Activity()
+
+    def reset(self, seed: int, row: np.ndarray) -> None:
+        """Start the next episode, and write its first observation into `row`."""
+        self.episode += 1
+        self._seed, self._step = seed, 0
+        self._actions: deque[Any] = deque(maxlen=MOST_REPLAYED)
+        self._rows: deque[np.ndarray] = deque(maxlen=_SHOWN)
+        self._discounted, self._discount = 0.0, 1.0
+        self._activity.note(Doing.RESET, self.index, self.episode)
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+            raise Unfit(
+                f"reset() returned {result!r:.100}, without an info, as in the old Gym API.",
+                "Return `observation, info`; the info may be an empty dict.",
+                "reset",
+            )
+        self.layout.write(result[0], row)
+        self._first = row.copy()
+        self._rows.append(self._first)
+        self._activity.note(_CALLBACK, self.index, self.episode)
+        self.recorder.start(result[0])
+
+    def step(self, action: Any, row: np.ndarray) -> tuple[float, bool, bool]:
+        """Write the next observation into `row`; return reward, terminated and ended."""
+        self._step += 1
+        self._actions.append(action)
+        self._activity.note(_STEP, self.index, self.episode, self._step)
+        result = self.env.step(action if type(action) is int else action.copy())
+        if type(result) is not tuple or len(result) != 5:
+            _check_step(result)
+        observation, reward, terminated, truncated, info = result
+        self.layout.write(observation, row)
+        if type(reward) is not float or not -ABSURD <= reward <= ABSURD:
+            reward = as_reward(reward)
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated, truncated = (
+                _as_flag(terminated, "terminated"),
+                _as_flag(truncated, "truncated"),
+            )
+        if type(info) is not dict:
+            info = _as_info(info)
+        self._rows.append(row)
+        self._discounted += self._discount * reward
+        self._discount *= self._gamma
+        self._terminated, self._info = terminated, info
+        self.recorder.count(reward)
+        if self.recorder.busy:
+            self._activity.note(_CALLBACK, self.index, self.episode, self._step)
+            self.recorder.watch(action, observation, reward, terminated, truncated, info)
+        return reward, terminated, terminated or truncated
+
+    def statistics(self) -> dict[str, Any]:
+        """Ask `track` and the callbacks about the episode that has ended."""
+        self._activity.note(_CALLBACK, self.index, self.episode, self._step)
+        return self.recorder.finish(self._terminated, self._info)
+
+    def finished(self, statistics: dict[str, Any]) -> Finished:
+        totals = self.recorder.reward, self.recorder.length, self._terminated
+        return Finished(*totals, self._discounted, self._discount, self._first, statistics)
+
+    def play(self, policy: Policy, seed: int, most_steps: int, deterministic: bool = True) -> bool:
+        """Play one episode. Returns whether it ended within `most_steps`."""
+        rng, rows = np.random.default_rng([seed, 1]), self.layout.empty(1)
+        drift = np.zeros((1, policy._actions.size), np.float32)
+        self.reset(seed, rows[0])
+        for _ in range(most_steps):
+            if self._activity.cancelled:
+                raise Cancelled
+            self._activity.note(Doing.OUR_WORK, self.index, self.episode, self._step)
+            outputs = policy._outputs(rows)
+            if deterministic:
+                choices = policy._head.best(outputs)
+            else:
+                choices = policy._head.explore(
+                    outputs, policy._head.noise(rng, 1, drift.size), drift
+                )
+            (action,) = guarded_actions(policy, outputs, choices)
+            rows = self.layout.empty(1)
+            if self.step(action, rows[0])[2]:
+                return True
+        return False
+
+    def diagnose(self, error: BaseException, source: Source | None = None) -> Failure:
+        by_doing: dict[int, Source] = {Doing.CALLBACK: "callback", Doing.OUR_WORK: "learner"}
+        whole = self._step <= MOST_REPLAYED
+        return diagnose(
+            error,
+            source or by_doing.get(self._activity.read().doing, "environment"),
+            "run.replay_failure() repeats the episode in your own process, where %debug works. "
+            "Once it is mended, run.resume() goes on; pass env= or callbacks= if they are "
+            "defined in a cell.",
+            env_index=self.index if self.index >= 0 else None,
+            episode=self.episode,
+            step=self._step,
+            observations=tuple(map(self._show_row, self._rows)),
+            actions=tuple(_show(action) for action in list(self._actions)[-_SHOWN:]),
+            seed=self._seed,
+            episode_actions=tuple(np.asarray(a).tolist() for a in self._actions) if whole else None,
+        )
+
+    def _show_row(self, row: np.ndarray) -> str:
+        decoded = self.layout.decode(row[None])
+        return str(self.layout.nest(lambda part: _show(part.pick(decoded)[0])))
+
+
+def guarded_actions(policy: Policy, outputs: np.ndarray, choices: np.ndarray) -> list[Any]:
+    """The legal action for each environment, unless the policy has gone wrong."""
+    actions = policy._actions.legal(choices)
+    flat = (choices if isinstance(policy._head, Gaussian) else outputs).ravel()  # the unbounded one
+    if not flat.dot(flat) < ABSURD:
+        for row, (output, action) in enumerate(zip(outputs, actions, strict=True)):
+            try:
+                check_sane(action if np.isfinite(output).all() else np.nan, "action")
+            except Unfit as unfit:
+                raise BadAction(row, unfit) from None
+    return policy._actions.each(actions)
+
+
+class BadAction(Unfit):
+    def __init__(self, row: int, cause: Unfit) -> None:
+        super().__init__(
+            f"the policy's {cause.message} It was not sent to the environment.",
+            "Huge observations or a high learning rate do this: try normalize=True, a lower "
+            "learning_rate, and finite action limits.",
+            cause.field,
+            cause.index,
+        )
+        self.row = row
+
+
+def as_reward(reward: Any) -> float:
+    if isinstance(reward, np.floating | int) and -ABSURD <= (number := float(reward)) <= ABSURD:
+        return number
+    array = np.asarray(reward)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise Unfit(
+            f"step() returned the reward {reward!r:.100}, which is not one number.",
+            "Return `observation, reward, terminated, truncated, info`, with a float as reward.",
+            "reward",
+        )
+    check_sane(array.item(), "reward")
+    return float(array.item())
+
+
+def _as_flag(value: Any, name: str) -> bool:
+    if np.size(value) != 1 or isinstance(value, dict | str):
+        raise Unfit(
+            f"step() returned {name}={value!r:.100}, which is not one boolean.",
+            "Return `observation, reward, terminated, truncated, info`; any() or all() makes one "
+            "boolean of several.",
+            name,
+        )
+    return bool(value)
+
+
+def _is_info(info: Any) -> bool:
+    return info is None or hasattr(info, "items")
+
+
+def _as_info(info: Any) -> dict[str, Any]:
+    if not _is_info(info):
+        raise Unfit(f"step() returned the info {info!r:.100}.", "Return a dict, or {}.", "info")
+    return dict(info or {})
+
+
+def _check_step(result: Any) -> None:
+    count = len(result) if isinstance(result, tuple | list) else None
+    if count == 4:
+        raise Unfit(
+            "step() returned four values, as in the old Gym API.",
+            "Return five: `observation, reward, terminated, truncated, info`. The old `done` is "
+            "`truncated` at a time limit, and `terminated` otherwise.",
+            "step",
+        )
+    if count != 5:
+        raise Unfit(
+            f"step() returned {result!r:.100}.",
+            "Return `observation, reward, terminated, truncated, info`.",
+            "step",
+        )
+
+
+def _show(value: Any) -> str:
+    if np.size(value) > 200:
+        return f"<array of shape {np.shape(value)}>"
+    return np.array2string(np.asarray(value), 10_000, precision=5, separator=", ")

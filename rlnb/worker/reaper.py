@@ -1,0 +1,54 @@
+"""Ends a worker and everything that it started, once its supervisor says so or dies.
+
+This is a process of its own, because nothing inside a supervisor runs after kill -9, and nothing
+inside a worker runs while C code holds the interpreter. It waits for its input to close.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from rlnb.worker.activity import Activity
+
+MARK = "RLNB_SCRATCH"  # a worker's private folder, in the environment of all its descendants
+
+
+def sweep(scratch: Path) -> None:
+    import psutil
+
+    box = Activity(scratch / "blackbox")
+    box.close()
+
+    def marked(process: psutil.Process) -> bool:
+        try:
+            return process.environ().get(MARK) == str(scratch)
+        except (psutil.Error, OSError):
+            return False
+
+    # The group holds children with a cleaned environment; the mark finds those that left it.
+    if sys.platform != "win32" and box.pid:
+        with suppress(OSError, psutil.Error):
+            leader = psutil.Process(box.pid) if psutil.pid_exists(box.pid) else None
+            if not leader or leader.status() == psutil.STATUS_ZOMBIE or marked(leader):
+                os.killpg(box.pid, signal.SIGKILL)
+    for _ in range(20):  # one of them may be starting another at this moment
+        if not (found := list(filter(marked, psutil.process_iter()))):
+            break
+        for process in found:
+            with suppress(psutil.Error):
+                for victim in (*process.children(recursive=True), process):
+                    with suppress(psutil.Error):
+                        victim.kill()
+        time.sleep(0.02)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process of a job
+    if not sys.stdin.buffer.read(1):
+        time.sleep(1)  # the supervisor died; an idle worker is closing its environments
+    sweep(Path(sys.argv[1]))
