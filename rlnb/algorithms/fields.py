@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, field, fields
 from textwrap import fill
 from typing import Any, TypeVar, dataclass_transform
 
@@ -20,8 +20,24 @@ count: Check = arguments.whole
 count_or_zero: Check = functools.partial(arguments.whole, low=0)
 
 
-def setting(*, default: Any, check: Check, help: str) -> Any:
-    return field(default=default, metadata={"check": check, "help": help})
+def setting(
+    *, default: Any, check: Check, help: str, fixed: bool = False, formerly: Any = MISSING
+) -> Any:
+    """Declare a setting.
+
+    Args:
+        fixed: Whether a checkpoint depends on it, so that a resume cannot change it.
+        formerly: Its value for runs that are older than the setting, if not the default.
+    """
+    about = {"check": check, "help": help, "fixed": fixed}
+    older = {} if formerly is MISSING else {"formerly": formerly}
+    return field(default=default, metadata=about | older)
+
+
+def declared(kind: type, name: str) -> Mapping[str, Any]:
+    """What `setting` said of a field, even if a subclass has given it another default."""
+    found = (vars(base).get("__dataclass_fields__", {}).get(name) for base in kind.__mro__)
+    return next((f.metadata for f in found if f and "check" in f.metadata), {})
 
 
 def optional(check: Check) -> Check:
@@ -44,24 +60,20 @@ def code(name: str, value: Any) -> Any:
     return value
 
 
+def rate(name: str, value: Any) -> Any:
+    """A positive number, or a function that gives one for the share of the run that is left."""
+    if not callable(value):
+        return positive(name, value)
+    not_negative(f"{name}(1.0)", value(1.0))
+    return value
+
+
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(setting,))
 def settings_class(cls: type[T]) -> type[T]:
-    """Make a frozen, keyword-only dataclass. A field given as a plain default keeps the check
-    and the help that it inherits."""
-    inherited: dict[str, Field[Any]] = getattr(cls, "__dataclass_fields__", {})
-    for name in inspect.get_annotations(cls):
-        if name in inherited and not isinstance(getattr(cls, name), Field):
-            setattr(cls, name, field(default=getattr(cls, name), metadata=inherited[name].metadata))
+    """Make a frozen, keyword-only dataclass, whose docstring explains every setting."""
     made: Any = dataclass(frozen=True, kw_only=True, repr=False)(cls)
-    generated = made.__init__
-
-    @functools.wraps(generated)
-    def checked(self: Any, **given: Any) -> None:
-        known = {f.name: f for f in fields(made)}
-        arguments.only_known(given, known, made.__name__)
-        generated(self, **{k: known[k].metadata["check"](k, v) for k, v in given.items()})
-
-    made.__init__ = checked
+    for each in fields(made):
+        each.metadata = declared(made, each.name)  # type: ignore[assignment]
     lines = (f"{f.name}: {f.metadata['help']}" for f in fields(made))
     wrapped = (fill(line, 92, initial_indent="    ", subsequent_indent=" " * 8) for line in lines)
     made.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", "Args:", *wrapped])

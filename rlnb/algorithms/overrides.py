@@ -6,6 +6,11 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from rlnb._util.wording import suggest
+from rlnb.algorithms.settings import Algorithm, built_in_learner
+
+
+def check_learner(algorithm: Algorithm) -> None:
+    check_overrides(algorithm.learner, built_in_learner(algorithm))
 
 
 def check_overrides(learner: Any, built_in: type) -> None:

@@ -1,29 +1,34 @@
 """The settings of each algorithm, and which action spaces it can serve."""
 
+import inspect
 from collections.abc import Callable
-from dataclasses import fields
-from typing import Any, ClassVar
+from dataclasses import MISSING, fields, replace
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import spaces
 
-from rlnb._util.arguments import choice, flag, number
+from rlnb._util.arguments import choice, flag, number, only_known
 from rlnb._util.wording import listing
 from rlnb.algorithms.fields import (
     code,
     count,
     count_or_zero,
+    declared,
     not_negative,
     one_of,
     optional,
     positive,
     positive_share,
+    rate,
     setting,
     settings_class,
     share,
     widths,
 )
 from rlnb.policy.actions import actions_of, bounded
+from rlnb.policy.layers import ACTIVATIONS
 from rlnb.policy.spaces import Space, Unfit
 
 
@@ -39,23 +44,56 @@ def _auto_or(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
 class Algorithm:
     """What all algorithms have in common."""
 
-    _action_spaces: ClassVar[tuple[type, ...]]
-    _needs_limits: ClassVar[bool] = False
+    action_spaces: ClassVar[tuple[type, ...]] = (
+        spaces.Box,
+        spaces.Discrete,
+        spaces.MultiDiscrete,
+        spaces.MultiBinary,
+    )
+    _learner: ClassVar[str | None] = None  # the built-in one, by name, since it loads torch
 
-    learning_rate: float = setting(default=1e-3, check=positive, help="Adam's step size.")
+    learning_rate: float | Callable[[float], float] = setting(
+        default=1e-3,
+        check=rate,
+        help="Adam's step size, or a function of the share of the run that is left.",
+    )
     final_learning_rate: float | None = setting(
         default=None,
         check=optional(not_negative),
         help="If given, the learning rate moves to this in a straight line over the run.",
     )
-    gamma: float = setting(default=0.99, check=share, help="What a reward one step later is worth.")
+    critic_learning_rate: float | Callable[[float], float] | None = setting(
+        default=None, check=optional(rate), help="The critic's, if it differs from the actor's."
+    )
+    gamma: float = setting(
+        default=0.99, check=share, help="What a reward one step later is worth.", fixed=True
+    )
     hidden: tuple[int, ...] = setting(
-        default=(64, 64), check=widths, help="The width of each hidden layer."
+        default=(64, 64), check=widths, help="The width of each hidden layer.", fixed=True
+    )
+    critic_hidden: tuple[int, ...] | None = setting(
+        default=None,
+        check=optional(widths),
+        help="The critic's layers, if they differ from the actor's.",
+        fixed=True,
+    )
+    activation: str = setting(
+        default="relu",
+        check=one_of(*ACTIVATIONS),
+        help=f"What follows each hidden layer: {listing(ACTIVATIONS, 'or')}.",
+        fixed=True,
+    )
+    layer_norm: bool = setting(
+        default=False,
+        check=flag,
+        help="Standardise each hidden layer's values before its activation.",
+        fixed=True,
     )
     normalize: bool | str = setting(
         default=False,
         check=_normalize,
         help='Scale "observations", "rewards" or both (True) by their running statistics.',
+        fixed=True,
     )
     max_grad_norm: float | None = setting(
         default=None,
@@ -70,22 +108,74 @@ class Algorithm:
     learner: Any = setting(
         default=None,
         check=optional(code),
-        help="A subclass of this algorithm's class in rlnb.learners, with a loss of your own.",
+        help="A subclass of a class in rlnb.learners, with losses or networks of your own.",
     )
 
+    def __new__(cls, *_: Any, **given: Any) -> Self:
+        # Not in __init__, which the dataclass decorator of a user's subclass writes anew.
+        _check_declared(cls)
+        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            only_known(given, [p.name for p in parameters], cls.__name__)
+        self = super().__new__(cls)
+        vars(self)["_named"] = frozenset(given)
+        return self
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            if check := declared(type(self), each.name).get("check"):
+                vars(self)[each.name] = check(each.name, getattr(self, each.name))
+        if callable(self.learning_rate) and self.final_learning_rate is not None:
+            raise ValueError(
+                "learning_rate is a function, so final_learning_rate cannot apply. Give only one."
+            )
+
     def __repr__(self) -> str:
-        values = {f.name: getattr(self, f.name) for f in fields(self)}
-        changed = {f.name: values[f.name] for f in fields(self) if values[f.name] != f.default}
+        changed = {name: getattr(self, name) for name in _changed(self)}
         shown = (f"{k}={getattr(v, '__name__', None) or repr(v)}" for k, v in changed.items())
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The names of the settings that were given, and not left to their defaults."""
+        named: frozenset[str] = vars(self)["_named"]
+        return frozenset(f.name for f in fields(self) if f.name in named) | set(_changed(self))
+
+    def with_changes(self, **values: Any) -> Self:
+        """A copy with other values. `dataclasses.replace` would count every setting as given."""
+        changed = replace(self, **values)
+        vars(changed)["_named"] = self.given | values.keys()
+        return changed
+
+
+def _changed(algorithm: Algorithm) -> list[str]:
+    def differs(value: Any, default: Any) -> bool:
+        plain = isinstance(value, str | int | float | tuple)  # an array has no single answer
+        return default is not MISSING and (
+            bool(value != default) if plain else value is not default
+        )
+
+    return [f.name for f in fields(algorithm) if differs(getattr(algorithm, f.name), f.default)]
+
+
+def _check_declared(kind: type[Algorithm]) -> None:
+    """A subclass's default would be ignored silently without the decorator or an annotation."""
+    for base in kind.__mro__:
+        annotated = inspect.get_annotations(base) if "__dataclass_fields__" in vars(base) else {}
+        for name in kind.__dataclass_fields__.keys() & vars(base) - annotated.keys():
+            if name[0] != "_" and name != "action_spaces":
+                raise TypeError(
+                    f"{base.__name__} sets {name}, which has no effect unless it is a dataclass "
+                    "field. Put @dataclass(frozen=True, kw_only=True) above the class, and give "
+                    f"the field a type, as in `{name}: {type(vars(base)[name]).__name__} = ...`."
+                )
 
 
 @settings_class
 class OnPolicy(Algorithm):
-    """Learns from a fresh rollout, then throws it away."""
+    """The settings of any algorithm that learns from a fresh rollout and then throws it away."""
 
-    _action_spaces = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
+    activation: str = "tanh"
     normalize: bool | str = True
     max_grad_norm: float | None = 0.5
     n_steps: int = setting(default=128, check=count, help="Steps of each environment in a rollout.")
@@ -114,6 +204,8 @@ class OnPolicy(Algorithm):
 class PPO(OnPolicy):
     """Proximal policy optimisation. The one to try first when the environment is quick."""
 
+    _learner = "rlnb.algorithms.ppo:PPOLearner"
+
     batch_size: int = setting(default=256, check=count, help="Steps in a minibatch.")
     n_epochs: int = setting(default=10, check=count, help="Passes over each rollout.")
     clip_range: float = setting(
@@ -124,18 +216,25 @@ class PPO(OnPolicy):
         check=optional(not_negative),
         help="If given, the clip range moves to this in a straight line over the run.",
     )
+    target_kl: float | None = setting(
+        default=None,
+        check=optional(positive),
+        help="The actor stops learning from a rollout once its KL is 1.5 times this.",
+    )
 
 
 @settings_class
 class A2C(OnPolicy):
     """Advantage actor-critic: one gradient step on each short rollout."""
 
+    _learner = "rlnb.algorithms.a2c:A2CLearner"
+
     n_steps: int = 16
 
 
 @settings_class
 class OffPolicy(Algorithm):
-    """Learns from a replay buffer."""
+    """The settings of any algorithm that learns from a replay buffer."""
 
     batch_size: int = setting(default=256, check=count, help="Transitions in an update.")
     buffer_size: int = setting(
@@ -166,7 +265,8 @@ class OffPolicy(Algorithm):
 class DQN(OffPolicy):
     """Double deep Q-learning with n-step returns, for one discrete action."""
 
-    _action_spaces = (spaces.Discrete,)
+    _learner = "rlnb.algorithms.dqn:DQNLearner"
+    action_spaces = (spaces.Discrete,)
 
     batch_size: int = 128
     learning_starts: int = 1000
@@ -195,8 +295,7 @@ class DQN(OffPolicy):
 class Deterministic(OffPolicy):
     """A deterministic actor that explores by added noise."""
 
-    _action_spaces = (spaces.Box,)
-    _needs_limits = True
+    action_spaces = (spaces.Box,)
 
     noise: str = setting(
         default="gaussian",
@@ -217,10 +316,14 @@ class Deterministic(OffPolicy):
 class DDPG(Deterministic):
     """Deep deterministic policy gradient, for continuous actions with limits."""
 
+    _learner = "rlnb.algorithms.ddpg:DDPGLearner"
+
 
 @settings_class
 class TD3(Deterministic):
     """Twin delayed DDPG: two critics, smoothed targets and a slower actor."""
+
+    _learner = "rlnb.algorithms.td3:TD3Learner"
 
     policy_delay: int = setting(
         default=2, check=count, help="Critic updates for each actor update."
@@ -235,8 +338,8 @@ class TD3(Deterministic):
 class SAC(OffPolicy):
     """Soft actor-critic, for continuous actions with limits. Good when steps are dear."""
 
-    _action_spaces = (spaces.Box,)
-    _needs_limits = True
+    _learner = "rlnb.algorithms.sac:SACLearner"
+    action_spaces = (spaces.Box,)
 
     tau: float = 0.02
     ent_coef: float | str = setting(
@@ -251,13 +354,19 @@ class SAC(OffPolicy):
     )
 
 
-ALGORITHMS: dict[str, type[Algorithm]] = {
-    kind.__name__.lower(): kind for kind in (PPO, A2C, DQN, DDPG, TD3, SAC)
-}
+BUILT_IN = (PPO, A2C, DQN, DDPG, TD3, SAC)
+ALGORITHMS: dict[str, type[Algorithm]] = {kind.__name__.lower(): kind for kind in BUILT_IN}
 
 
 def name_of(algorithm: Algorithm) -> str:
-    return next(name for name, kind in ALGORITHMS.items() if isinstance(algorithm, kind))
+    """The name of the built-in algorithm that these settings derive from, or else their own."""
+    names = (name for name, kind in ALGORITHMS.items() if isinstance(algorithm, kind))
+    return next(names, type(algorithm).__name__.lower())
+
+
+def built_in_learner(algorithm: Algorithm | type[Algorithm]) -> Any:
+    """The class, or None for a whole new algorithm. This loads torch."""
+    return algorithm._learner and resolve_name(algorithm._learner)
 
 
 def steps_per_round(algorithm: Algorithm) -> int:
@@ -267,36 +376,36 @@ def steps_per_round(algorithm: Algorithm) -> int:
 
 
 def serving(action_space: Space) -> list[str]:
-    """The names of the algorithms that can serve an action space."""
-    return [
-        name
-        for name, kind in ALGORITHMS.items()
-        if isinstance(action_space, kind._action_spaces)
-        and not (kind._needs_limits and _unlimited(action_space).size)
-    ]
+    """The names of the built-in algorithms that can serve an action space."""
+    return [name for name, kind in ALGORITHMS.items() if _serves(kind, action_space)]
 
 
 def check_fit(algorithm: Algorithm, action_space: Space) -> None:
     """Raise `Unfit` unless the algorithm can serve the action space."""
     actions_of(action_space)
-    name, able = name_of(algorithm), serving(action_space)
-    if name in able:
+    if _serves(type(algorithm), action_space):
         return
-    others = listing([other.upper() for other in able], "or")
-    if not isinstance(action_space, algorithm._action_spaces):
+    name = type(algorithm).__name__
+    others = listing([other.upper() for other in serving(action_space)], "or")
+    if not isinstance(action_space, algorithm.action_spaces):
         raise Unfit(
-            f"{name.upper()} cannot serve the action space {action_space}.",
+            f"{name} cannot serve the action space {action_space}.",
             f"Use {others}.",
             "action_space",
         )
     index = tuple(map(int, np.unravel_index(_unlimited(action_space)[0], action_space.shape or 1)))
     raise Unfit(
-        f"{name.upper()} scales its actions to the limits, but action{list(index)} has infinite "
+        f"{name} scales its actions to the limits, but action{list(index)} has infinite "
         f"or huge limits in {action_space}.",
         f"Give action_space the real limits of the actuators, or use {others}.",
         "action_space",
         index,
     )
+
+
+def _serves(kind: type[Algorithm], space: Space) -> bool:
+    lacks_limits = issubclass(kind, OffPolicy) and _unlimited(space).size
+    return isinstance(space, kind.action_spaces) and not lacks_limits
 
 
 def _unlimited(space: Space) -> np.ndarray:
