@@ -3,7 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from rlnb._legacy.modules import install as _install_old_paths
+
 __version__ = "1.0.0"
+
+_install_old_paths()
 
 # Names load on first use: a worker must not pay for matplotlib, nor a kernel for torch.
 _HOMES = {
@@ -14,6 +18,8 @@ _HOMES = {
     "Designer": "designer",
     "Episode": "stats.callbacks",
     "Failure": "store.failure",
+    "OffPolicy": "algorithms.settings",
+    "OnPolicy": "algorithms.settings",
     "PPO": "algorithms.settings",
     "Policy": "policy.policy",
     "Run": "api.run",
@@ -27,7 +33,7 @@ _HOMES = {
     "compare": "experiments.compare",
     "evaluate": "analysis.evaluate",
     "list_runs": "api.run",
-    "load_policy": "policy.file",
+    "load_policy": "policy.policy",
     "open_run": "api.run",
     "record": "api.record",
     "start": "api.train",
@@ -49,6 +55,8 @@ if TYPE_CHECKING:
     from rlnb.algorithms.settings import PPO as PPO
     from rlnb.algorithms.settings import SAC as SAC
     from rlnb.algorithms.settings import TD3 as TD3
+    from rlnb.algorithms.settings import OffPolicy as OffPolicy
+    from rlnb.algorithms.settings import OnPolicy as OnPolicy
     from rlnb.analysis.evaluate import evaluate as evaluate
     from rlnb.api.check import check as check
     from rlnb.api.record import record as record
@@ -63,8 +71,8 @@ if TYPE_CHECKING:
     from rlnb.designer import Designer as Designer
     from rlnb.experiments.compare import compare as compare
     from rlnb.experiments.sweep import sweep as sweep
-    from rlnb.policy.file import load_policy as load_policy
     from rlnb.policy.policy import Policy as Policy
+    from rlnb.policy.policy import load_policy as load_policy
     from rlnb.stats.callbacks import Callback as Callback
     from rlnb.stats.callbacks import Episode as Episode
     from rlnb.stats.callbacks import Transition as Transition

@@ -1,9 +1,8 @@
 """Advantage actor-critic (Mnih et al., 2016)."""
 
-import numpy as np
-
+from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.learner import Loss
-from rlnb.algorithms.on_policy import Batch, OnPolicyLearner
+from rlnb.algorithms.on_policy import OnPolicyLearner
 from rlnb.algorithms.settings import A2C
 
 
@@ -16,6 +15,3 @@ class A2CLearner(OnPolicyLearner[A2C]):
         log_probs, entropy = self.log_probs(batch.observations, batch.actions)
         gain = log_probs * batch.advantages
         return -gain.mean() - self.settings.ent_coef * entropy.mean(), {"entropy": entropy.mean()}
-
-    def _minibatches(self, size: int) -> list[np.ndarray]:
-        return [np.arange(size)]

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.learner import Loss
-from rlnb.algorithms.networks import Network
-from rlnb.algorithms.off_policy import Batch, OffPolicyLearner
+from rlnb.algorithms.off_policy import OffPolicyLearner
 from rlnb.algorithms.settings import DDPG, Deterministic
 from rlnb.policy.exploration import Head, Noisy
 
@@ -26,12 +26,11 @@ class DeterministicLearner(OffPolicyLearner[Settings]):
     def _actor_is_due(self) -> bool:
         return True
 
-    def _build(self) -> Network:
-        self.actor = self._trained("actor", self._network(self._actions.size))
-        self.critic = self._trained("critic", self._critics(self._n_critics))
-        self.target_actor = self._trailing("actor", self.actor)
-        self.target_critic = self._trailing("critic", self.critic)
-        return self.actor
+    def build_networks(self) -> None:
+        self.actor = self.add_network("actor", self.make_network(self._actions.size))
+        self.critic = self.add_network("critic", self.make_critics(self._n_critics))
+        self.target_actor = self.add_target(self.actor)
+        self.target_critic = self.add_target(self.critic)
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
@@ -49,21 +48,24 @@ class DeterministicLearner(OffPolicyLearner[Settings]):
 
     def actor_loss(self, batch: Batch) -> Loss:
         """The loss for `self.actor`, and numbers for `run.updates`. Override it to change it."""
-        return -self._value(batch.observations).mean(), {}
+        return -self.state_values(batch.observations).mean(), {}
 
-    def _update(self, batch: Batch) -> None:
-        self._descend("critic", batch)
-        if self._actor_is_due():
-            self._descend("actor", batch)
-            self._move_targets()
+    def update_networks(self, batch: Batch) -> None:
+        self.descend("critic", batch)
+        if is_due := self._actor_is_due():
+            self.descend("actor", batch)
+        self._finish_update(batch, move_targets=is_due)
 
-    def _value(self, observations: Tensor) -> Tensor:
-        values: Tensor = self.critic[0](observations, self.actor(observations).tanh())[:, 0]
+    def exploration_head(self) -> Head:
+        settings = self.settings
+        return Noisy(settings.noise_std, settings.noise_theta if settings.noise == "ou" else 1.0)
+
+    def state_values(self, observations: Tensor) -> Tensor:
+        return self.action_values(observations, self.actor(observations).tanh())
+
+    def action_values(self, observations: Tensor, actions: Tensor) -> Tensor:
+        values: Tensor = self.critic[0](observations, actions)[:, 0]
         return values
-
-    def _head(self) -> Head:
-        theta = self.settings.noise_theta if self.settings.noise == "ou" else 1.0
-        return Noisy(uniform=self._warming_up(), std=self.settings.noise_std, theta=theta)
 
 
 class DDPGLearner(DeterministicLearner[DDPG]):

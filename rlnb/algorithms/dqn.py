@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from rlnb.algorithms.learner import Loss
-from rlnb.algorithms.networks import Network
-from rlnb.algorithms.off_policy import Batch, OffPolicyLearner
+from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.learner import Loss, schedule
+from rlnb.algorithms.off_policy import OffPolicyLearner
 from rlnb.algorithms.settings import DQN
 from rlnb.policy.actions import Choices
 from rlnb.policy.exploration import Greedy, Head
@@ -16,13 +16,14 @@ class DQNLearner(OffPolicyLearner[DQN]):
     `rlnb.DQN(learner=...)`. The loss may use `critic` and `target_critic`, which give a value for
     each action, and `targets`."""
 
-    _epsilon = 1.0
+    _epsilon: float
 
-    def _build(self) -> Network:
+    def build_networks(self) -> None:
         assert isinstance(self._actions, Choices)
-        self.critic = self._trained("critic", self._network(self._actions.counts[0]))
-        self.target_critic = self._trailing("critic", self.critic)
-        return self.critic
+        network = self.make_network(self._actions.counts[0], hidden=self.settings.critic_hidden)
+        self.critic = self.add_network("critic", network)
+        self.target_critic = self.add_target(self.critic)
+        self.add_state("_epsilon", 1.0)
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
@@ -35,30 +36,28 @@ class DQNLearner(OffPolicyLearner[DQN]):
 
     def critic_loss(self, batch: Batch) -> Loss:
         """The loss for `self.critic`, and numbers for `run.updates`. Override it to change it."""
-        values = self.critic(batch.observations).gather(1, batch.actions)[:, 0]
+        values = self.action_values(batch.observations, batch.actions)
         return torch.nn.functional.huber_loss(values, self.targets(batch)), {}
 
-    def _update(self, batch: Batch) -> None:
-        self._descend("critic", batch)
+    def update_networks(self, batch: Batch) -> None:
+        self.descend("critic", batch)
         interval = self.settings.target_update_interval * self.settings.updates_per_step
-        if self.updates % max(1, round(interval)) == 0:
-            self._move_targets()
+        self._finish_update(batch, move_targets=self.updates % max(1, round(interval)) == 0)
         self._note({"epsilon": self._epsilon})
 
-    def _value(self, observations: Tensor) -> Tensor:
+    def exploration_head(self) -> Head:
+        if not self._warming_up():
+            s = self.settings
+            progress = self.steps / (s.exploration_fraction * self._task.steps)
+            due = schedule(s.exploration_initial_eps, s.exploration_final_eps, progress)
+            # A resume with more steps stretches the schedule, but must not explore all over again.
+            self._epsilon = min(due, max(self._epsilon, s.exploration_final_eps))
+        return Greedy(self._epsilon)
+
+    def state_values(self, observations: Tensor) -> Tensor:
         values: Tensor = self.critic(observations).amax(dim=1)
         return values
 
-    def _head(self) -> Head:
-        if self._warming_up():
-            return Greedy(1.0)
-        s = self.settings
-        due = self._schedule(
-            s.exploration_initial_eps, s.exploration_final_eps, s.exploration_fraction
-        )
-        # A resume with more steps stretches the schedule, but must not explore all over again.
-        self._epsilon = min(due, max(self._epsilon, s.exploration_final_eps))
-        return Greedy(self._epsilon)
-
-    def _counters(self) -> tuple[str, ...]:
-        return (*super()._counters(), "_epsilon")
+    def action_values(self, observations: Tensor, actions: Tensor) -> Tensor:
+        values: Tensor = self.critic(observations).gather(1, actions)[:, 0]
+        return values

@@ -1,195 +1,333 @@
-"""What every learner has: networks, a normaliser, a policy to hand out and a state to save."""
+"""What every learner has: networks with their losses, a policy to hand out and a state to save."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from rlnb.algorithms import Diverged
+from rlnb._legacy.formats import upgrade_learner
+from rlnb._util.wording import listing, suggest
+from rlnb.algorithms import loss_checks, state
+from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.core import Arrays, Diverged, Replay, Task
+from rlnb.algorithms.fields import not_negative
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
-from rlnb.algorithms.replay import Replay
+from rlnb.algorithms.optimizer import Module, Optimizer, Target
 from rlnb.algorithms.settings import Algorithm
-from rlnb.algorithms.weights import Module, Target, Weights
-from rlnb.policy import encoders
+from rlnb.algorithms.state import to_array
+from rlnb.policy import encoders, layers, torch_layers
 from rlnb.policy.actions import actions_of
 from rlnb.policy.experience import Experience
-from rlnb.policy.exploration import Head
+from rlnb.policy.exploration import HEADS, Head
 from rlnb.policy.observations import Layout
-from rlnb.policy.policy import Encoder, Policy
-from rlnb.policy.spaces import ABSURD, Space
+from rlnb.policy.spaces import ABSURD
+from rlnb.policy.spec import Encoder, PolicySpec
 
 Settings = TypeVar("Settings", bound=Algorithm)
 Statistics = dict[str, Any]
 Loss = tuple[Tensor, Statistics]
-Gradient = Callable[[Any], Statistics]  # fills a network's gradients from a batch of arrays
+Gradient = Callable[[Batch], Statistics]  # fills a network's gradients from a batch of arrays
+Rate = float | Callable[[float], float]
+
+_IDLE_UPDATES = 200  # after which a network that has had no step counts as forgotten
 
 
-@dataclass(frozen=True)
-class Task:
-    observation_space: Space
-    action_space: Space
-    steps: int
-    n_envs: int
-    seed: int
-    device: str = "cpu"
-    stale: bool = False  # whether experience may come from an older policy
+class BaseLearner(Generic[Settings]):
+    """The part that `OnPolicyLearner` and `OffPolicyLearner` share. It is a `core.Learner`."""
 
-
-class Learner(Generic[Settings]):
-    """Subclasses build their networks in `_build`, and learn in `_learn`."""
-
-    _activation = "relu"
     _adam_eps = 1e-8
-    _replay: Replay | None = None
 
     def __init__(self, settings: Settings, task: Task) -> None:
-        self.settings = settings
-        self.steps = 0  # environment steps seen
-        self.updates = 0
         self._task = task
         self._layout, self._actions = Layout(task.observation_space), actions_of(task.action_space)
+        self.settings, self.action_space = settings, task.action_space
+        self.observation_size, self.action_size = self._layout.width, self._actions.size
+        self.steps = self.updates = 0
+        self._progress = 0.0  # the share of the run that was done when this round began
         self._normalizer = Normalizer(self._layout, settings.normalize, settings.gamma, task.n_envs)
         self._encoder = None if settings.encoder is None else encoders.pack(settings.encoder)
         self._rng = np.random.default_rng(task.seed)
-        self._weights: dict[str, Weights] = {}
-        self._targets: list[Target[Any]] = []
-        self._gradients: dict[str, Gradient] = {}  # in place of autograd; see `fast.py`
+        self._optimizers: dict[str, Optimizer] = {}
+        self._rates: dict[str, Rate | None] = {}  # by network, where it has one of its own
+        self._trained_by: dict[str, list[Optimizer]] = {}  # by loss
+        self._target_networks: list[Target[Any]] = []
+        self._state_names: list[str] = []
+        self._gradients: dict[str, Gradient] = {}  # in place of autograd; see gradients.py
+        self._loss_calls: Counter[str] = Counter()
         self._totals: dict[str, list[float]] = {}
         self._reporters = {"actor_loss": "actor", "critic_loss": "critic", "entropy": "actor"}
         torch.manual_seed(task.seed)
-        self._acting = self._build()
+        self.build_networks()
 
-    def _build(self) -> Network:
-        """Make the networks, and return the one that chooses actions."""
+    # What a subclass defines
+
+    def build_networks(self) -> None:
+        """Make the networks. The policy is `self.actor`, or `self.critic` if there is no actor."""
         raise NotImplementedError
 
-    def _head(self) -> Head:
-        """How that network's outputs become choices now."""
+    def exploration_head(self) -> Head:
+        """How the policy's outputs become actions now: one of the heads in `rlnb.learners`."""
         raise NotImplementedError
 
-    def _learn(self, experience: Experience) -> None:
-        """Learn at least all that the next policy depends on."""
+    def state_values(self, observations: Tensor) -> Tensor:
+        """The critic's estimate of the return from each observation; (batch,)."""
         raise NotImplementedError
 
-    def _catch_up(self) -> None:
-        """Learn the rest, while the workers collect. Only `_policy` may be called before it."""
+    def action_values(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The critic's estimate of the return after each action; (batch,). For `run.critic()`."""
+        raise ValueError(f"{type(self).__name__}'s critic takes no actions. Leave the action out.")
 
-    def _value(self, observations: Tensor) -> Tensor:
-        """The critic's estimate of the return, in the units that it learns in."""
-        raise NotImplementedError
+    def update_networks(self, batch: Batch) -> None:
+        """One update: a step down every loss, in the order of the networks, then the targets."""
+        self._finish_update(batch, done=())
 
-    # For the trainer
+    # What a subclass calls
 
-    def _observe(self, experience: Experience, env_indices: Sequence[int]) -> None:
-        """Count experience, whether or not it will be learned from."""
+    def make_network(
+        self, outputs: int, *, hidden: Sequence[int] | None = None, takes_actions: bool = False
+    ) -> Network:
+        """A network of observations, and perhaps of actions too, as the settings describe it."""
+        settings, extra = self.settings, self._actions.size * takes_actions
+        sizes = [*(settings.hidden if hidden is None else hidden), int(outputs)]
+        return Network(
+            self._layout,
+            self._encoder,
+            lambda n: layers.mlp([n + extra, *sizes], settings.activation, settings.layer_norm),
+        )
+
+    def add_network(
+        self,
+        name: str,
+        module: Module,
+        *,
+        loss: str | None = None,
+        learning_rate: Rate | None = None,
+    ) -> Module:
+        """Have any torch module trained and checkpointed, and return it.
+
+        Args:
+            name: The method `<name>_loss(batch)` trains it.
+            loss: Another network's name, to have that network's loss train this one too.
+            learning_rate: By default the settings'.
+        """
+        loss = loss or name
+        if not callable(getattr(type(self), f"{loss}_loss", None)):
+            raise TypeError(
+                f"add_network({name!r}) needs a method {loss}_loss(self, batch). Define it, or "
+                'pass loss="critic" or the like to have a loss that exists train the network.'
+            )
+        self._trained_by.setdefault(loss, []).append(self._add_optimizer(name, module))
+        if learning_rate is None and name == "critic":
+            learning_rate = self.settings.critic_learning_rate
+        self._rates[name] = learning_rate
+        return module
+
+    def add_target(self, network: Module, tau: float | None = None) -> Module:
+        """A copy of an added network, which `move_targets` moves a share `tau` towards it."""
+        sources = [each for each in self._optimizers.values() if each.module is network]
+        if not sources:
+            raise TypeError("add_target takes a network that add_network has returned.")
+        name, taken = f"target_{sources[0].name}", [each.name for each in self._target_networks]
+        while name in taken:
+            name += "'"
+        tau = getattr(self.settings, "tau", 0.005) if tau is None else tau
+        self._target_networks.append(target := Target(name, network, sources[0], tau))
+        return target.module
+
+    def add_state(self, name: str, value: Any) -> None:
+        """Set the attribute `name`, and checkpoint whatever it holds from now on."""
+        state.save(name, value)  # so that what cannot be saved is refused now
+        on_device = isinstance(value, Tensor | nn.Module)
+        setattr(self, name, value.to(self._task.device) if on_device else value)
+        self._state_names.append(name)
+
+    def descend(self, name: str, batch: Batch) -> Statistics:
+        """Take one step down `<name>_loss`, and return the numbers that the loss reported."""
+        statistics = self._differentiate(name, batch)
+        self._step(name)
+        return statistics
+
+    def move_targets(self) -> None:
+        """Move every target network towards the network that it copies."""
+        for target in self._target_networks:
+            target.follow()
+
+    # What the trainer calls; `core.Learner` explains each
+
+    def observe_steps(self, experience: Experience) -> None:
         self.steps += experience.size
-        self._normalizer.observe_rewards(experience, env_indices)
+        self._normalizer.observe_rewards(experience)
 
-    def _policy(self) -> Policy:
-        """A copy of the policy as it is now."""
-        matrices = [_array(layer) for layer in self._acting.layers]
-        encoder = None
+    def learn_from(self, experience: Experience) -> None:
+        self._progress = min(1.0, self.steps / self._task.steps)
+        before = self.updates
+        self._learn(experience)
+        if self.updates > before:
+            self._note({"learning_rate": self._learning_rate()})
+        for optimizer in (
+            self._optimizers.values() if before < _IDLE_UPDATES <= self.updates else ()
+        ):
+            if optimizer.name in self._rates and optimizer.name != "critic" and optimizer.is_idle:
+                self._task.warn(
+                    f"The network {optimizer.name!r} has had no step in {self.updates:,} updates. "
+                    "An update_networks of your own must call self.descend for each loss."
+                )
+
+    def finish_learning(self) -> None:
+        pass
+
+    def policy_spec(self) -> PolicySpec:
+        network, head, encoder = self._policy_network(), self._head(), None
         if self._encoder or self._layout.images:
-            state = self._acting.encoder.state_dict()
-            encoder = Encoder(self._encoder, {k: _array(v).copy() for k, v in state.items()})
-        for array in [*matrices, *(encoder.weights.values() if encoder else ())]:
-            if array.size and not np.abs(array).max() <= ABSURD:
+            weights = network.encoder.state_dict()
+            encoder = Encoder(self._encoder, {k: to_array(v).copy() for k, v in weights.items()})
+        for parameter in network.parameters():
+            if parameter.numel() and not np.abs(to_array(parameter)).max() <= ABSURD:
                 raise Diverged("a weight of the policy")
-        return Policy(
-            self._task.action_space,
+        outputs = network.description[-1]["shape"][1]
+        if type(head) not in HEADS.values() or head.width(self._actions) != outputs:
+            raise TypeError(
+                f"exploration_head() returned {head!r:.80}, which cannot turn the policy's "
+                f"{outputs} outputs into actions of {self._task.action_space}. Return the one of "
+                f"rlnb.learners' {listing(HEADS, 'or')} that fits both."
+            )
+        return PolicySpec(
             self._layout,
             self._normalizer.scaling,
             encoder,
-            tuple((matrix[:, :-1].T.copy(), matrix[:, -1].copy()) for matrix in matrices),
-            self._activation,
-            self._head(),
+            torch_layers.to_layers(network.description, network.layers),
+            head,
             self._actions,
+            self._task.action_space,
             self.settings.gamma,
         )
 
-    def _returns_from(self, rows: np.ndarray) -> np.ndarray:
-        """The critic's estimates in the environment's own units."""
-        return np.asarray(self._in_chunks(self._value, rows) * self._normalizer.reward_scale)
+    def estimate_returns(self, rows: np.ndarray, choices: np.ndarray | None = None) -> np.ndarray:
+        if choices is None:
+            values = self._in_chunks(self.state_values, rows)
+        else:
+            values = self._in_chunks(self.action_values, rows, choices)
+        return np.asarray(values * self._normalizer.reward_scale)
 
-    def _report(self) -> dict[str, float]:
-        """The mean of each statistic since the last report."""
+    def take_statistics(self) -> dict[str, float]:
         totals, self._totals = self._totals, {}
         return {name: total / count for name, (total, count) in totals.items()}
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Everything but the replay buffer, as JSON and arrays."""
-        arrays = {name: _array(tensor) for name, tensor in self._tensors().items()}
+    def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:
+        owners = self._tensors_by_owner().items()
+        arrays = {f"{owner}.{k}": to_array(v) for owner, own in owners for k, v in own.items()}
         arrays |= {f"normalizer.{k}": v for k, v in self._normalizer.arrays().items()}
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise Diverged(name)
-        values = {name: getattr(self, name) for name in self._counters()}
+        saved = {}
+        for name in self._state_names:
+            saved[name], own = state.save(name, getattr(self, name))
+            arrays |= own
+        values = {"steps": self.steps, "updates": self.updates, "state": saved}
         values["rng"] = self._rng.bit_generator.state
         return values, {**arrays, "torch_rng": torch.get_rng_state().numpy()}
 
-    def _restore(self, values: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        for name, tensor in self._tensors().items():
-            tensor.copy_(torch.tensor(arrays[name]))
-        for name, array in self._normalizer.arrays().items():
-            array[:] = arrays[f"normalizer.{name}"]
-        self._normalizer.refresh()
-        for name in self._counters():
-            setattr(self, name, values[name])
+    def restore_state(self, values: dict[str, Any], arrays: Arrays) -> None:
+        values, arrays = upgrade_learner(values, arrays)
+        owners, saved = self._tensors_by_owner(), values["state"]
+        had = {name.partition(".")[0] for name in arrays} - {"normalizer", "state", "torch_rng"}
+        self._warn_of_changes(had | saved.keys(), owners.keys() | set(self._state_names))
+        for owner in had & owners.keys():
+            for name, tensor in owners[owner].items():
+                if (array := arrays.get(f"{owner}.{name}")) is None or array.shape != tensor.shape:
+                    raise ValueError(
+                        f"the learner's network {owner!r} has other layers than the checkpoint's. "
+                        "Give it those that it had, or another name, under which it starts afresh."
+                    )
+                tensor.copy_(torch.tensor(array))
+        for name in saved.keys() & self._state_names:
+            current = getattr(self, name)
+            setattr(self, name, state.load(name, saved[name], arrays, current, self._task.device))
+        self._normalizer.restore({k: arrays[f"normalizer.{k}"] for k in self._normalizer.arrays()})
+        self.steps, self.updates = values["steps"], values["updates"]
         self._rng.bit_generator.state = values["rng"]
         if arrays["torch_rng"].size == torch.get_rng_state().numel():  # it may vary with torch
             torch.set_rng_state(torch.tensor(arrays["torch_rng"]))
 
-    def _counters(self) -> tuple[str, ...]:
-        return ("steps", "updates")
+    def checkpointed_replay(self) -> Replay | None:
+        return None
 
-    def _tensors(self) -> dict[str, Tensor]:
-        owners: list[Weights | Target[Any]] = [*self._weights.values(), *self._targets]
-        return {f"{o.name}.{name}": t for o in owners for name, t in o.tensors().items()}
+    # The rest
 
-    # For subclasses
+    def _learn(self, experience: Experience) -> None:
+        raise NotImplementedError
 
-    def _network(self, outputs: int, action_size: int = 0) -> Network:
-        sizes = [*self.settings.hidden, outputs]
-        return Network(self._layout, self._encoder, sizes, self._activation, action_size)
+    def _head(self) -> Head:
+        return self.exploration_head()
 
-    def _trained(self, name: str, module: Module) -> Module:
-        """Give a network an optimiser. Its loss is the method `<name>_loss`."""
+    def _policy_network(self) -> Network:
+        optimizer = self._optimizers.get("actor") or self._optimizers.get("critic")
+        if not optimizer or not isinstance(optimizer.module, Network):
+            raise TypeError(
+                'the policy is the network added as "actor", or else as "critic", and it must come '
+                "from self.make_network, since workers run it without torch."
+            )
+        return optimizer.module
+
+    def _add_optimizer(self, name: str, module: nn.Module) -> Optimizer:
+        if name in self._optimizers or not name.isidentifier() or name in ("state", "normalizer"):
+            raise ValueError(f"A network cannot be called {name!r}. Give it one word of its own.")
         module.to(self._task.device).eval()
-        self._weights[name] = Weights(name, module, self.settings.max_grad_norm, self._adam_eps)
-        return module
+        self._optimizers[name] = Optimizer(
+            name, module, self.settings.max_grad_norm, self._adam_eps
+        )
+        return self._optimizers[name]
 
-    def _trailing(self, name: str, module: Module) -> Module:
-        self._targets.append(target := Target(module, self._weights[name]))
-        return target.module
+    def _finish_update(
+        self, batch: Batch, done: Sequence[str] = ("actor", "critic"), move_targets: bool = True
+    ) -> None:
+        """Train the networks that a subclass has added, and move the targets."""
+        for name in self._trained_by:
+            if name not in done:
+                self.descend(name, batch)
+        if move_targets:
+            self.move_targets()
 
-    def _descend(self, name: str, batch: Any) -> Statistics:
-        """One step down the loss of the network called `name`."""
-        gradient = self._gradients.get(name)
-        statistics = gradient(batch) if gradient else self._autograd(name, batch)
+    def _differentiate(self, name: str, batch: Batch) -> Statistics:
+        written = self._gradients.get(name)
+        statistics = written(batch) if written else self._autograd(name, batch)
         if not math.isfinite(statistics[f"{name}_loss"]):
             raise Diverged(f"{name}_loss")
-        self._weights[name].step(self._learning_rate())
         self._note(statistics)
         return statistics
 
-    def _autograd(self, name: str, batch: Any) -> Statistics:
-        result = getattr(self, f"{name}_loss")(batch._make(map(self._tensor, batch)))
-        loss, statistics = result if isinstance(result, tuple) else (result, {})
-        if not (isinstance(loss, Tensor) and loss.numel() == 1 and isinstance(statistics, dict)):
-            raise TypeError(
-                f"{name}_loss must return a tensor of one element, or that and a dict of numbers; "
-                f"it returned {result!r:.200}. A batch of losses needs .mean()."
-            )
-        self._weights[name].differentiate(loss)
-        named = {**statistics, f"{name}_loss": loss}
-        # Where both losses return one name, the second gets its network's in front.
-        taken = {key for key in named if self._reporters.setdefault(key, name) != name}
-        return {f"{name}_{k}" if k in taken else str(k): _number(k, v) for k, v in named.items()}
+    def _step(self, name: str) -> None:
+        for optimizer in self._trained_by[name]:
+            optimizer.step(self._learning_rate(self._rates[optimizer.name]))
+
+    def _autograd(self, name: str, batch: Batch) -> Statistics:
+        if name not in self._trained_by:
+            raise ValueError(f"descend({name!r}) names no loss. {suggest(name, self._trained_by)}")
+        self._loss_calls[name] += 1
+        is_checked = self._loss_calls[name].bit_count() == 1  # the 1st, 2nd, 4th... cost little
+        watch = loss_checks.BroadcastWatch(len(batch.observations), self._task.warn)
+        with watch if is_checked else nullcontext():
+            result = getattr(self, f"{name}_loss")(batch)
+        loss, statistics = loss_checks.split_result(f"{name}_loss", result)
+        if is_checked:
+            trained = {id(p) for each in self._optimizers.values() for p in each.parameters}
+            for what in sorted(set(loss_checks.untrained(loss, self, trained))):
+                self._task.warn(
+                    f"A loss uses {what}, which nothing trains. Pass it to self.add_network, or "
+                    "if it is to stay as it is, call .requires_grad_(False) on it."
+                )
+        parameters = [p for each in self._trained_by[name] for p in each.clear_gradients()]
+        torch.autograd.backward(loss, inputs=parameters)
+        # Where two losses return one name, the second gets its network's in front.
+        taken = {key for key in statistics if self._reporters.setdefault(key, name) != name}
+        return {f"{name}_{k}" if k in taken else k: v for k, v in statistics.items()}
 
     def _note(self, statistics: Statistics) -> None:
         for name, value in statistics.items():
@@ -197,20 +335,34 @@ class Learner(Generic[Settings]):
             total[0] += float(value)
             total[1] += 1
 
-    def _learning_rate(self) -> float:
-        return self._schedule(self.settings.learning_rate, self.settings.final_learning_rate)
+    def _learning_rate(self, own: Rate | None = None) -> float:
+        """The settings' rate now, or a network's `own`, which falls in the same proportion."""
+        usual, final = self.settings.learning_rate, self.settings.final_learning_rate
+        if callable(rate := usual if own is None else own):
+            left = 1 - self._progress
+            return float(not_negative(f"learning_rate({left:.3g})", rate(left)))
+        if final is None or callable(usual):
+            return rate
+        return rate / usual * schedule(usual, final, self._progress)
 
-    def _schedule(self, first: float, final: float | None, over: float = 1.0) -> float:
-        """A straight line from `first` to `final`, over a share of the run."""
-        if final is None:
-            return first
-        return first + (final - first) * min(1.0, self.steps / (over * self._task.steps))
+    def _tensors_by_owner(self) -> dict[str, dict[str, Tensor]]:
+        owners: list[Optimizer | Target[Any]] = [*self._optimizers.values(), *self._target_networks]
+        return {owner.name: owner.tensors() for owner in owners}
+
+    def _warn_of_changes(self, had: set[str], has: set[str]) -> None:
+        if new := sorted(has - had):
+            self._task.warn(f"The checkpoint has no {listing(new, 'or')}, so that starts afresh.")
+        if gone := sorted(had - has):
+            self._task.warn(f"The checkpoint's {listing(gone)} is unused: this learner has none.")
 
     def _inputs(self, rows: np.ndarray) -> np.ndarray:
         return self._layout.inputs(rows, self._normalizer.scaling)
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
+    def _tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, device=self._task.device)
+
+    def _for_losses(self, array: np.ndarray) -> Any:
+        return array if self._gradients else self._tensor(array)
 
     def _noise(self, *shape: int) -> np.ndarray:
         return self._rng.standard_normal(shape, dtype=np.float32)
@@ -224,19 +376,15 @@ class Learner(Generic[Settings]):
         for start in range(0, len(rows), 512):
             part = slice(start, start + 512)
             arrays = [self._inputs(rows[part]), *(array[part] for array in more)]
-            results.append(_array(function(*map(self._tensor, arrays))))
+            results.append(to_array(function(*map(self._tensor, arrays))))
+            if results[-1].shape != (len(arrays[0]),):
+                raise TypeError(
+                    f"{function.__name__} returned the shape {results[-1].shape} for a batch of "
+                    f"{len(arrays[0])}. Return one number for each observation."
+                )
         return np.concatenate(results)
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy()
-
-
-def _number(name: str, value: Any) -> float:
-    try:
-        return float(value.detach() if isinstance(value, Tensor) else value)
-    except (TypeError, ValueError, RuntimeError):
-        raise TypeError(
-            f"a loss's statistic {name!r} is {value!r:.100}, but must be one number. "
-            "Take its .mean()."
-        ) from None
+def schedule(first: float, final: float | None, progress: float) -> float:
+    """The point on a straight line from `first` to `final`, if there is such a line."""
+    return first if final is None else first + (final - first) * min(1.0, progress)

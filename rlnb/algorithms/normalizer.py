@@ -1,7 +1,5 @@
 """Running statistics that scale observations and rewards."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from rlnb.policy.experience import Experience
@@ -33,33 +31,38 @@ class Normalizer:
         self._observations = Moments(layout.floats)
         self._returns = Moments(1)
         self._running = np.zeros(n_envs)  # each environment's discounted sum of past rewards
-        self.refresh()
+        self._refresh()
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The state itself, not a copy. After writing to it, call `refresh`."""
+        """The state itself, not a copy."""
         moments = {"observations": self._observations, "returns": self._returns}
         return {f"{a}.{b}": array for a, m in moments.items() for b, array in vars(m).items()}
+
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        for name, array in self.arrays().items():
+            array[:] = saved[name]
+        self._refresh()
 
     def observe(self, experience: Experience) -> None:
         if self._scales_observations:
             rows = experience.observations.reshape(experience.size, -1)
             self._observations.add(self._layout.vectors(rows))
-            self.refresh()
+            self._refresh()
 
-    def observe_rewards(self, experience: Experience, env_indices: Sequence[int]) -> None:
+    def observe_rewards(self, experience: Experience) -> None:
         if not self._scales_rewards:
             return
         returns = np.empty(experience.rewards.shape)
-        running, kept = self._running[list(env_indices)], self._gamma * ~experience.ended
+        running, kept = self._running[experience.copies], self._gamma * ~experience.ended
         for t, rewards in enumerate(experience.rewards):
             returns[t] = running + rewards
             running = returns[t] * kept[t]
-        self._running[list(env_indices)] = running
+        self._running[experience.copies] = running
         self._returns.add(returns.reshape(-1, 1))
-        self.refresh()
+        self._refresh()
 
-    def refresh(self) -> None:
-        # The root mean square, not the deviation: a constant reward must not divide by nothing.
+    def _refresh(self) -> None:
+        # The root mean square, not the deviation: the deviation of a constant reward is zero.
         size = np.sqrt(self._returns.variance + self._returns.mean**2).item()
         self.reward_scale: float = size or 1.0
         self.scaling = self._scaling() if self._scales_observations else None

@@ -1,47 +1,46 @@
-"""What PPO and A2C share: the networks, the advantages and the critic's loss."""
+"""What all learners from fresh rollouts share: the networks, advantages and the critic's loss."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlnb.algorithms.learner import Learner, Loss
-from rlnb.algorithms.networks import Network
+from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.core import Arrays
+from rlnb.algorithms.learner import BaseLearner, Loss
 from rlnb.algorithms.returns import advantages
 from rlnb.algorithms.settings import OnPolicy
 from rlnb.policy.actions import Choices
-from rlnb.policy.experience import Experience
+from rlnb.policy.experience import Experience, flat
 from rlnb.policy.exploration import LOG_ROOT_2PI, Categorical, Gaussian, Head, groups
 
 Settings = TypeVar("Settings", bound=OnPolicy)
 
 
-class Batch(NamedTuple):
-    """Steps of a rollout. A loss gets them as tensors, with a leading axis over the steps."""
+class OnPolicyLearner(BaseLearner[Settings]):
+    """The base of any algorithm that learns from fresh rollouts. Define `actor_loss`.
 
-    observations: Any  # flat and scaled, as the networks take them
-    actions: Any  # as sampled, before limits
-    log_probs: Any  # of those actions, before this rollout's updates
-    advantages: Any
-    returns: Any  # the critic's targets
+    It has an `actor`, a `critic` and the critic's loss. A batch has `observations`, `actions` (as
+    sampled, before limits), `advantages`, `returns` (the critic's targets), `rewards`,
+    `next_observations` and `discounts`, and `log_probs` and `values` from before the rollout's
+    updates. If the settings have `n_epochs` and `batch_size`, a rollout is split by them.
+    """
 
-
-class OnPolicyLearner(Learner[Settings]):
-    _activation = "tanh"
     _adam_eps = 1e-5
-    _put_off: Iterable[Batch] = ()  # what the critic has yet to learn from
+    _deferred: Iterable[Batch] = ()  # what the critic has yet to learn from
 
-    def _build(self) -> Network:
+    def build_networks(self) -> None:
         if isinstance(self._actions, Choices):
-            actor = self._network(sum(self._actions.counts))
+            actor = self.make_network(sum(self._actions.counts))
         else:
-            actor = self._network(size := self._actions.size)
+            actor = self.make_network(size := self._actions.size)
             actor.log_std = nn.Parameter(torch.full((size,), self.settings.log_std_init))
-        self.actor = self._trained("actor", actor.orthogonal(last_gain=0.01))
-        self.critic = self._trained("critic", self._network(1).orthogonal(last_gain=1.0))
-        return self.actor
+        self.actor = self.add_network("actor", actor.orthogonal(last_gain=0.01))
+        critic = self.make_network(1, hidden=self.settings.critic_hidden)
+        self.critic = self.add_network("critic", critic.orthogonal(last_gain=1.0))
 
     def log_probs(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probabilities under the actor, and its entropies; each (batch,)."""
@@ -56,57 +55,80 @@ class OnPolicyLearner(Learner[Settings]):
         every = torch.cat(logs, dim=1)
         return torch.cat(chosen, dim=1).sum(dim=1), -(every.exp() * every).sum(dim=1)
 
+    def actor_loss(self, batch: Batch) -> Loss:
+        """The loss for `self.actor`, and numbers for `run.updates`."""
+        raise NotImplementedError
+
     def critic_loss(self, batch: Batch) -> Loss:
         """The loss for `self.critic`, and numbers for `run.updates`. Override it to change it."""
-        return 0.5 * (self._value(batch.observations) - batch.returns).square().mean(), {}
+        return 0.5 * (self.state_values(batch.observations) - batch.returns).square().mean(), {}
 
-    def _minibatches(self, size: int) -> list[np.ndarray]:
-        """Which of a rollout's steps each update takes."""
-        raise NotImplementedError
+    def update_networks(self, batch: Batch) -> None:
+        self._update_actor(batch)
+        if not self._gradients:
+            self.descend("critic", batch)
+        self._finish_update(batch)
+
+    def exploration_head(self) -> Head:
+        if isinstance(self._actions, Choices):
+            return Categorical(self._actions.counts)
+        return Gaussian(tuple(self.actor.get_parameter("log_std").tolist()))
+
+    def state_values(self, observations: Tensor) -> Tensor:
+        values: Tensor = self.critic(observations)[:, 0]
+        return values
+
+    def finish_learning(self) -> None:
+        batches, self._deferred = self._deferred, ()
+        for batch in batches:
+            self.descend("critic", batch)
+
+    def _update_actor(self, batch: Batch) -> None:
+        self.descend("actor", batch)
 
     def _learn(self, experience: Experience) -> None:
         rollout, minibatches = self._rollout(experience), self._minibatches(experience.size)
-        if not self._layout.images:  # pixels become floats a minibatch at a time
-            rollout = self._as_inputs(rollout)
-        # The built-in actor's loss never looks at the critic, which can so wait. A user's might.
-        critic_waits = bool(self._gradients)
         for batch in self._batches(rollout, minibatches):
-            self._descend("actor", batch)
-            if not critic_waits:
-                self._descend("critic", batch)
+            self.update_networks(batch)
             self.updates += 1
-        self._put_off = self._batches(rollout, minibatches) if critic_waits else ()
-        self._note({"learning_rate": self._learning_rate()})
-        # Only now: the updates had to see the scaling that the actions were chosen with.
+        # The built-in actor's loss never uses the critic, so the critic can learn while the workers
+        # collect. A user's loss might use it, so there the two take turns.
+        self._deferred = self._batches(rollout, minibatches) if self._gradients else ()
+        # The scaling changes last: the updates had to see the one that chose the actions.
         self._normalizer.observe(experience)
 
-    def _catch_up(self) -> None:
-        batches, self._put_off = self._put_off, ()
-        for batch in batches:
-            self._descend("critic", batch)
+    def _minibatches(self, size: int) -> list[np.ndarray]:
+        """Which of a rollout's steps each update takes."""
+        if (epochs := getattr(self.settings, "n_epochs", None)) is None:
+            return [np.arange(size)]
+        length = getattr(self.settings, "batch_size", size)
+        orders = (self._rng.permutation(size) for _ in range(epochs))
+        return [
+            chosen for order in orders for chosen in np.split(order, range(length, size, length))
+        ]
 
-    def _batches(self, rollout: Batch, minibatches: list[np.ndarray]) -> Iterator[Batch]:
-        for chosen in minibatches:
-            batch = Batch(*[array.take(chosen, axis=0) for array in rollout])
-            yield self._as_inputs(batch) if self._layout.images else batch
+    def _batches(self, rollout: Arrays, minibatches: list[np.ndarray]) -> Iterator[Batch]:
+        return (Batch(rollout, partial(self._take, chosen)) for chosen in minibatches)
 
-    def _as_inputs(self, batch: Batch) -> Batch:
-        return batch._replace(observations=self._inputs(batch.observations))
+    def _take(self, chosen: np.ndarray, name: str, array: np.ndarray) -> Any:
+        taken = array.take(chosen, axis=0)
+        is_raw = name == "next_observations" or (name == "observations" and self._layout.images)
+        return self._for_losses(self._inputs(taken) if is_raw else taken)
 
-    def _rollout(self, experience: Experience) -> Batch:
-        shape = experience.rewards.shape
-        flat = Experience(*(a.reshape(experience.size, *a.shape[2:]) for a in experience))
-        log_probs = flat.log_probs
+    def _rollout(self, experience: Experience) -> Arrays:
+        shape, actions = experience.rewards.shape, flat(experience.actions)
+        before, after = flat(experience.observations), flat(experience.next_observations)
+        extras = {name: flat(array) for name, array in experience.extras.items()}
+        log_probs = behaviour = extras.pop("log_probs")
         if self._task.stale:
-            log_probs = self._in_chunks(
-                lambda *step: self.log_probs(*step)[0], flat.observations, flat.actions
-            )
-        weights = np.exp(np.minimum(log_probs - flat.log_probs, 0))
-        values = self._in_chunks(self._value, flat.observations)
+            log_probs = self._in_chunks(lambda *step: self.log_probs(*step)[0], before, actions)
+        weights = np.exp(np.minimum(log_probs - behaviour, 0))
+        values = self._in_chunks(self.state_values, before)
+        rewards = experience.rewards / self._normalizer.reward_scale
         gains = advantages(
-            rewards=experience.rewards / self._normalizer.reward_scale,
+            rewards=rewards,
             values=values.reshape(shape),
-            next_values=self._in_chunks(self._value, flat.next_observations).reshape(shape),
+            next_values=self._in_chunks(self.state_values, after).reshape(shape),
             terminated=experience.terminated,
             ended=experience.ended,
             gamma=self.settings.gamma,
@@ -116,14 +138,16 @@ class OnPolicyLearner(Learner[Settings]):
         returns = values + weights * gains
         if self.settings.normalize_advantage and len(gains) > 1:
             gains = (gains - gains.mean()) / (gains.std() + 1e-8)
-        targets = ((weights * gains).astype(np.float32), returns.astype(np.float32))
-        return Batch(flat.observations, flat.actions, log_probs, *targets)
-
-    def _value(self, observations: Tensor) -> Tensor:
-        values: Tensor = self.critic(observations)[:, 0]
-        return values
-
-    def _head(self) -> Head:
-        if isinstance(self._actions, Choices):
-            return Categorical(self._actions.counts)
-        return Gaussian(tuple(self.actor.get_parameter("log_std").tolist()))
+        return {
+            # Pixels become floats a minibatch at a time, in `_take`, to save memory.
+            "observations": before if self._layout.images else self._inputs(before),
+            "actions": actions,
+            "log_probs": log_probs,
+            "advantages": (weights * gains).astype(np.float32),
+            "returns": returns.astype(np.float32),
+            "values": values,
+            "rewards": flat(rewards).astype(np.float32),
+            "next_observations": after,
+            "discounts": np.float32(self.settings.gamma) * ~flat(experience.terminated),
+            **extras,
+        }

@@ -1,11 +1,12 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-import numpy as np
 import torch
 
-from rlnb.algorithms.learner import Loss
-from rlnb.algorithms.on_policy import Batch, OnPolicyLearner
+from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.learner import Loss, schedule
+from rlnb.algorithms.on_policy import OnPolicyLearner
 from rlnb.algorithms.settings import PPO
+from rlnb.policy.experience import Experience
 
 
 class PPOLearner(OnPolicyLearner[PPO]):
@@ -15,7 +16,7 @@ class PPOLearner(OnPolicyLearner[PPO]):
     @property
     def clip_range(self) -> float:
         """The clip range at this point of the run."""
-        return self._schedule(self.settings.clip_range, self.settings.final_clip_range)
+        return schedule(self.settings.clip_range, self.settings.final_clip_range, self._progress)
 
     def actor_loss(self, batch: Batch) -> Loss:
         """The loss for `self.actor`, and numbers for `run.updates`. Override it to change it."""
@@ -31,7 +32,21 @@ class PPOLearner(OnPolicyLearner[PPO]):
             "clip_fraction": (clipped != ratio).float().mean(),
         }
 
-    def _minibatches(self, size: int) -> list[np.ndarray]:
-        cuts = range(self.settings.batch_size, size, self.settings.batch_size)
-        epochs = (self._rng.permutation(size) for _ in range(self.settings.n_epochs))
-        return [chosen for order in epochs for chosen in np.split(order, cuts)]
+    def _learn(self, experience: Experience) -> None:
+        self._moved_too_far = False
+        super()._learn(experience)
+
+    def _update_actor(self, batch: Batch) -> None:
+        if self._moved_too_far:
+            return
+        statistics = self._differentiate("actor", batch)
+        if target := self.settings.target_kl:
+            kl = statistics["approx_kl"] if "approx_kl" in statistics else self._approx_kl(batch)
+            self._moved_too_far = kl > 1.5 * target
+        if not self._moved_too_far:
+            self._step("actor")
+
+    @torch.no_grad()
+    def _approx_kl(self, batch: Batch) -> float:
+        log_ratio = self.log_probs(batch.observations, batch.actions)[0] - batch.log_probs
+        return float((log_ratio.exp() - 1 - log_ratio).mean())

@@ -1,4 +1,4 @@
-"""The replay buffer. It holds raw values; they are normalised when sampled."""
+"""The replay buffer. It holds raw steps; they are summed and normalised when sampled."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,15 +6,31 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from rlnb.algorithms.core import Arrays
+from rlnb.policy.experience import Experience, flat
 from rlnb.policy.spaces import Unfit
 
-Arrays = dict[str, np.ndarray]
 
+class ReplayBuffer:
+    """A ring of steps in the order in which they came. It is a `core.Replay`.
 
-class Replay:
-    """A ring of transitions, numbered from the run's first. It holds `first` up to `stop`."""
+    The steps of an episode are linked, across fragments too. A row's "previous" says how many rows
+    back its episode's step before lies, or 0. The links forward are derived and never saved,
+    since they appear later and a saved row must not change.
+    """
 
-    def __init__(self, capacity: int, like: Arrays) -> None:
+    def __init__(
+        self, capacity: int, observation: np.ndarray, action: np.ndarray, gamma: float
+    ) -> None:
+        """`observation` and `action` are examples, for their shapes and types."""
+        like = {
+            "observations": observation,
+            "actions": action,
+            "rewards": np.zeros(()),
+            "next_observations": observation,
+            "discounts": np.zeros(()),  # on the value of what follows; 0 after a termination
+            "previous": np.zeros((), np.int32),
+        }
         self.row_bytes = sum(row.nbytes for row in like.values())
         if (needed := capacity * self.row_bytes) > (memory := _memory()):
             raise Unfit(
@@ -24,27 +40,77 @@ class Replay:
                 "observations smaller. Images are stored as bytes when their space is uint8.",
                 "buffer_size",
             )
-        self.capacity = capacity
+        self.capacity, self._gamma = capacity, gamma
         self.first = self.stop = 0
-        self._arrays = {k: np.empty((capacity, *row.shape), row.dtype) for k, row in like.items()}
+        self._arrays = {k: np.zeros((capacity, *row.shape), row.dtype) for k, row in like.items()}
+        self._following = np.zeros(capacity, np.int32)
+        self._newest: dict[int, int] = {}  # the row of each copy's last step
+        self._gap = 0  # no link reaches back beyond this row
 
-    def add(self, rows: Arrays) -> None:
+    def add(self, experience: Experience) -> None:
+        steps, columns = experience.rewards.shape
+        previous = np.zeros((steps, columns), np.int32)
+        previous[1:] = columns * ~experience.ended[:-1]
+        for column, copy in enumerate(experience.copies.tolist()):
+            if experience.continued[column] and copy in self._newest:
+                previous[0, column] = self.stop + column - self._newest[copy]
+            self._newest[copy] = self.stop + (steps - 1) * columns + column
+        rows = {
+            "observations": experience.observations,
+            "actions": experience.actions,
+            "rewards": experience.rewards,
+            "next_observations": experience.next_observations,
+            "discounts": self._gamma * ~experience.terminated,
+            "previous": previous,
+            **experience.extras,
+        }
+        self._append({name: flat(array) for name, array in rows.items()})
+
+    def sample(self, rng: np.random.Generator, count: int, n_steps: int) -> Arrays:
+        """Transitions of up to `n_steps` each. They are shorter where the episode is."""
+        arrays = self._arrays
+        last = places = rng.integers(self.first, self.stop, count) % self.capacity
+        rewards, discounts = arrays["rewards"][places], arrays["discounts"][places]
+        for _ in range(n_steps - 1):
+            goes_on = (offsets := self._following[last]) > 0
+            last = (last + offsets) % self.capacity
+            rewards += goes_on * discounts * arrays["rewards"][last]
+            discounts = np.where(goes_on, discounts * arrays["discounts"][last], discounts)
+        batch = {
+            "observations": arrays["observations"].take(places, axis=0),
+            "actions": arrays["actions"].take(places, axis=0),
+            "rewards": rewards.astype(np.float32),
+            "next_observations": arrays["next_observations"].take(last, axis=0),
+            "discounts": discounts.astype(np.float32),
+        }
+        extras = (name for name in arrays if name not in batch and name != "previous")
+        return batch | {name: arrays[name][places] for name in extras}
+
+    def rows(self, first: int, most: int) -> Arrays:
+        start = first % self.capacity  # a slice ends where the ring wraps
+        count = min(most, self.stop - first)
+        return {name: array[start : start + count] for name, array in self._arrays.items()}
+
+    def restore(self, rows: Arrays, after_gap: bool) -> None:
+        if after_gap:
+            self._gap = self.stop
+        # Format 1 has no links. Its rows are whole n-step transitions, and serve as they are.
+        self._append({"previous": np.zeros(len(rows["rewards"]), np.int32), **rows})
+
+    def _append(self, rows: Arrays) -> None:
         self.stop += len(rows["rewards"])
         self.first = max(self.first, self.stop - self.capacity)
         count = min(len(rows["rewards"]), self.capacity)
-        places = np.arange(self.stop - count, self.stop) % self.capacity
-        for name, array in self._arrays.items():
-            array[places] = rows[name][-count:]
-
-    def sample(self, rng: np.random.Generator, count: int) -> Arrays:
-        places = rng.integers(self.first, self.stop, count) % self.capacity
-        return {name: array.take(places, axis=0) for name, array in self._arrays.items()}
-
-    def rows(self, first: int, most: int) -> Arrays:
-        """Views of the rows from `first` on: `most`, or fewer where the ring wraps or ends."""
-        start = first % self.capacity
-        count = min(most, self.stop - first)
-        return {name: array[start : start + count] for name, array in self._arrays.items()}
+        numbers, previous = np.arange(self.stop - count, self.stop), rows["previous"][-count:]
+        previous = previous * (numbers - previous >= max(self.first, self._gap))
+        places = numbers % self.capacity
+        for name, new in {**rows, "previous": previous}.items():
+            if name not in self._arrays:  # one of the actor's extras
+                self._arrays[name] = np.zeros((self.capacity, *new.shape[1:]), new.dtype)
+            self._arrays[name][places] = new[-count:]
+        self._following[places] = 0
+        linked = previous > 0
+        self._following[(numbers - previous)[linked] % self.capacity] = previous[linked]
 
 
 def _memory() -> int:

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
+from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.learner import Loss
-from rlnb.algorithms.networks import Network
-from rlnb.algorithms.off_policy import Batch, OffPolicyLearner
+from rlnb.algorithms.off_policy import OffPolicyLearner
 from rlnb.algorithms.settings import SAC
 from rlnb.policy.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS, Head, Squashed
 
@@ -17,18 +17,18 @@ class SACLearner(OffPolicyLearner[SAC]):
     `rlnb.SAC(learner=...)`. A loss may use `actor`, `critic`, `target_critic`, `sample`,
     `targets` and `temperature`."""
 
-    def _build(self) -> Network:
-        self.actor = self._trained("actor", self._network(2 * self._actions.size))
-        self.critic = self._trained("critic", self._critics(2))
-        self.target_critic = self._trailing("critic", self.critic)
-        self._trained("log_temperature", nn.ParameterList([torch.zeros(1)]))
-        return self.actor
+    def build_networks(self) -> None:
+        self.actor = self.add_network("actor", self.make_network(2 * self._actions.size))
+        self.critic = self.add_network("critic", self.make_critics(2))
+        self.target_critic = self.add_target(self.critic)
+        log_temperature = nn.ParameterList([torch.zeros(1)])
+        self._log_temperature = self._add_optimizer("log_temperature", log_temperature)
 
     @property
     def temperature(self) -> float:
         """The weight of entropy now."""
         if isinstance(self.settings.ent_coef, str):
-            return math.exp(self._weights["log_temperature"].values.item())
+            return math.exp(self._log_temperature.values.item())
         return self.settings.ent_coef
 
     def sample(self, observations: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,31 +66,32 @@ class SACLearner(OffPolicyLearner[SAC]):
         value = self.critic(batch.observations, actions).amin(dim=0)
         return (self.temperature * log_probs - value).mean(), {"entropy": -log_probs.mean()}
 
-    def _update(self, batch: Batch) -> None:
-        self._descend("critic", batch)
-        entropy = self._descend("actor", batch).get("entropy")
+    def update_networks(self, batch: Batch) -> None:
+        self.descend("critic", batch)
+        entropy = self.descend("actor", batch).get("entropy")
         if isinstance(self.settings.ent_coef, str):
             self._tune_temperature(self._entropy(batch) if entropy is None else entropy)
-        self._move_targets()
+        self._finish_update(batch)
+
+    def exploration_head(self) -> Head:
+        return Squashed()
+
+    def state_values(self, observations: Tensor) -> Tensor:
+        actions = self.actor(observations)[:, : self._actions.size].tanh()
+        return self.action_values(observations, actions)
+
+    def action_values(self, observations: Tensor, actions: Tensor) -> Tensor:
+        values: Tensor = self.critic(observations, actions).amin(dim=0)
+        return values
 
     def _tune_temperature(self, entropy: float) -> None:
         """Descend log(temperature) * (entropy - target): too little entropy raises it."""
         target = self.settings.target_entropy
-        weights = self._weights["log_temperature"]
-        weights.gradients.fill_(
-            entropy - (-self._actions.size if target == "auto" else float(target))
-        )
-        weights.step(self._learning_rate())
+        excess = entropy - (-self._actions.size if target == "auto" else float(target))
+        self._log_temperature.gradients.fill_(excess)
+        self._log_temperature.step(self._learning_rate())
         self._note({"ent_coef": self.temperature})
 
     @torch.no_grad()
     def _entropy(self, batch: Batch) -> float:
-        return -self.sample(self._tensor(batch.observations))[1].mean().item()
-
-    def _value(self, observations: Tensor) -> Tensor:
-        actions = self.actor(observations)[:, : self._actions.size].tanh()
-        values: Tensor = self.critic(observations, actions).amin(dim=0)
-        return values
-
-    def _head(self) -> Head:
-        return Squashed(uniform=self._warming_up())
+        return -self.sample(batch.observations)[1].mean().item()

@@ -48,9 +48,9 @@ def evaluate(
     rows, steps, began = [], 0, time.perf_counter()
     with _opened(env, env_kwargs) as made:
         check_policy_fits(policy, made)
-        player = GuardedEnv(made, policy._layout, gamma=policy._gamma, **own)  # type: ignore[arg-type]
+        player = GuardedEnv(made, policy.spec.layout, gamma=policy.spec.gamma, **own)  # type: ignore[arg-type]
         for number in range(episodes):
-            if not player.play(policy, seed + number, max_steps, deterministic):
+            if not player.play(policy.spec, seed + number, max_steps, deterministic):
                 warnings.warn(f"An episode was cut at max_steps={max_steps:,}.", stacklevel=2)
             done = player.finished(player.statistics())
             steps += done.length

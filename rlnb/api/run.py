@@ -185,7 +185,7 @@ class Run:
         Best is by evaluation where there is one, else by the average reward of 20 episodes.
         This works during training too.
         """
-        from rlnb.policy.file import load_policy
+        from rlnb.policy.policy import load_policy
 
         self._needs_trainer("give a policy")
         self._catch_up()

@@ -65,7 +65,7 @@ class AlgorithmConfig:
     @classmethod
     def read(cls, entry: dict[str, Any], directory: Path) -> "AlgorithmConfig":
         """From settings.json. A setting that is newer than the run takes its former value."""
-        values = {
+        values: dict[str, Any] = {
             k: Code.read(v, directory) if isinstance(v, dict) else v for k, v in entry.items()
         }
         name, subclass = values.pop("name"), values.pop("class", None)

@@ -15,7 +15,6 @@ import rlnb
 from rlnb._util import arguments
 from rlnb._util.processes import user_paths
 from rlnb.algorithms.fields import count, count_or_zero, one_of, optional, positive
-from rlnb.algorithms.overrides import check_overrides
 from rlnb.algorithms.settings import ALGORITHMS, Algorithm, check_fit, name_of
 from rlnb.config.when import When
 from rlnb.stats.recorder import check_callbacks, check_track
@@ -199,8 +198,9 @@ def _checked(given: dict[str, Any]) -> Settings:
 def _algorithm(_: str, value: Any) -> dict[str, Any]:
     algorithm = as_algorithm(value)
     if algorithm.learner is not None:
-        built_in = getattr(rlnb.learners, f"{name_of(algorithm).upper()}Learner")
-        check_overrides(algorithm.learner, built_in)
+        from rlnb.algorithms.overrides import check_learner
+
+        check_learner(algorithm)
     entry = {f.name: getattr(algorithm, f.name) for f in fields(algorithm)}
     code = {n: _pack(n, entry[n]) for n in ("encoder", "learner") if entry[n] is not None}
     return {"name": name_of(algorithm), **entry, "hidden": list(algorithm.hidden), **code}

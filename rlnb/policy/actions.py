@@ -31,6 +31,11 @@ class Ranges:
         values = np.minimum(np.maximum(values, self.low), self.high)
         return np.asarray(values, self.dtype).reshape(len(choices), *self.shape)
 
+    def choices(self, actions: np.ndarray) -> np.ndarray:
+        """The reverse of `legal`."""
+        offsets = actions.reshape(len(actions), -1) - self.centre
+        return np.asarray(offsets / np.where(self.radius, self.radius, 1), np.float32)
+
     def each(self, actions: np.ndarray) -> list[Any]:
         return [actions[row, ...] for row in range(len(actions))]
 
@@ -50,6 +55,10 @@ class Choices:
 
     def legal(self, choices: np.ndarray) -> np.ndarray:
         return np.asarray(choices + self.starts, self.dtype).reshape(-1, *self.shape)
+
+    def choices(self, actions: np.ndarray) -> np.ndarray:
+        """The reverse of `legal`."""
+        return np.asarray(actions.reshape(len(actions), -1) - self.starts, np.int64)
 
     def each(self, actions: np.ndarray) -> list[Any]:
         return list(actions) if self.shape else actions.tolist()

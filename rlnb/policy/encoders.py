@@ -25,7 +25,7 @@ def pack(factory: Any) -> bytes:
 
 def _unpack(factory: bytes) -> Any:
     python, pickled = pickle.loads(factory)
-    if python not in (None, sys.version_info[:2]):  # another version's bytecode would crash this
+    if python not in (None, sys.version_info[:2]):  # another version's bytecode would crash Python
         raise Unfit(
             f"this policy's encoder was defined in a cell under Python {python[0]}.{python[1]}.",
             "Use it with that version. An encoder that is imported from a file loads in any.",

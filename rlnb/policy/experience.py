@@ -7,15 +7,18 @@ import numpy as np
 
 
 class Experience(NamedTuple):
-    """Consecutive steps of some environments. Arrays are shaped (steps, environments, ...)."""
+    """Consecutive steps of some copies of the environment, a column for each copy."""
 
+    copies: np.ndarray  # (columns,): which copy each column is
+    continued: np.ndarray  # (columns,): whether it follows on from that copy's last fragment
+    # The rest are shaped (steps, columns, ...).
     observations: np.ndarray  # as rows of a Layout, not scaled
     actions: np.ndarray  # the network's choices, before limits
-    log_probs: np.ndarray  # of those choices, when they were made
     rewards: np.ndarray
     next_observations: np.ndarray  # what step() returned, never what a reset did
     terminated: np.ndarray  # nothing follows, so nothing is bootstrapped
     ended: np.ndarray  # the next step is another episode's: terminated, truncated or cut
+    extras: dict[str, np.ndarray]  # whatever else the actor noted, such as "log_probs"
 
     @property
     def size(self) -> int:
@@ -25,4 +28,17 @@ class Experience(NamedTuple):
 def side_by_side(parts: Sequence[Experience]) -> Experience:
     if len(parts) == 1:
         return parts[0]
-    return Experience(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
+    copies, continued, *steps, extras = zip(*parts, strict=True)
+    return Experience._make(
+        [
+            np.concatenate(copies),
+            np.concatenate(continued),
+            *(np.concatenate(arrays, axis=1) for arrays in steps),
+            {name: np.concatenate([each[name] for each in extras], axis=1) for name in extras[0]},
+        ]
+    )
+
+
+def flat(array: np.ndarray) -> np.ndarray:
+    """From (steps, columns, ...) to (steps * columns, ...)."""
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])

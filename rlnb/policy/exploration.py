@@ -5,10 +5,14 @@ function treats each row by itself, and so gives the same bits for any batch.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
+
+from rlnb.policy.actions import Actions, Choices, Ranges
+
+Arrays = dict[str, np.ndarray]
 
 LOG_STD_LIMITS = (-20.0, 2.0)  # SAC's
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
@@ -20,6 +24,18 @@ def groups(counts: tuple[int, ...]) -> list[slice]:
 
 
 class Head:
+    def width(self, actions: Actions) -> int | None:
+        """How many outputs it takes for these actions, or None if it cannot choose them."""
+        return actions.size if isinstance(actions, Ranges) else None
+
+    def initial_state(self, copies: int, size: int) -> Arrays:
+        """What it remembers for each copy within an episode. A reset sets that to zero."""
+        return {}
+
+    def at_random(self) -> "Head":
+        """The head to use before learning starts."""
+        return self
+
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
         """The random numbers for so many steps of one environment, with actions of `size`."""
         return rng.standard_normal((steps, size), dtype=np.float32)
@@ -27,20 +43,23 @@ class Head:
     def best(self, outputs: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def explore(self, outputs: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> np.ndarray:
-        """`drift` is a memory for each environment, zero when an episode starts."""
+    def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         raise NotImplementedError
 
-    def log_probs(self, outputs: np.ndarray, choices: np.ndarray) -> np.ndarray | None:
-        """How likely the choices were, for the algorithms that ask."""
-        return None
+    def extras(self, outputs: np.ndarray, choices: np.ndarray) -> Arrays:
+        """What travels with each step, besides the choice."""
+        return {}
 
 
 @dataclass(frozen=True)
 class Categorical(Head):
-    """PPO and A2C with discrete actions."""
+    """Discrete actions, drawn from a softmax. The outputs are each element's logits in turn."""
 
-    counts: tuple[int, ...]
+    counts: tuple[int, ...]  # how many values each element of the action has
+
+    def width(self, actions: Actions) -> int | None:
+        fits = isinstance(actions, Choices) and actions.counts == tuple(self.counts)
+        return sum(self.counts) if fits else None
 
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
         # The largest of logit plus Gumbel noise is a draw from the softmax.
@@ -51,20 +70,20 @@ class Categorical(Head):
             return np.asarray(outputs.argmax(axis=1))[:, None]
         return np.stack([outputs[:, group].argmax(axis=1) for group in groups(self.counts)], 1)
 
-    def explore(self, outputs: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         return self.best(outputs + noise)
 
-    def log_probs(self, outputs: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    def extras(self, outputs: np.ndarray, choices: np.ndarray) -> Arrays:
         total = np.zeros(len(outputs), np.float32)
         for group, chosen in zip(groups(self.counts), choices.T, strict=True):
             logits = outputs[:, group] - outputs[:, group].max(axis=1, keepdims=True)
             total += logits[np.arange(len(logits)), chosen] - np.log(np.exp(logits).sum(axis=1))
-        return total
+        return {"log_probs": total}
 
 
 @dataclass(frozen=True)
 class Gaussian(Head):
-    """PPO and A2C with continuous actions. The choice is not clipped; only the action is."""
+    """Continuous actions. The outputs are the means, and only the action is clipped."""
 
     log_std: tuple[float, ...]
 
@@ -74,18 +93,21 @@ class Gaussian(Head):
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
         return np.asarray(super().noise(rng, steps, size) * np.exp(self.log_std, dtype=np.float32))
 
-    def explore(self, outputs: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         return np.asarray(outputs + noise)
 
-    def log_probs(self, outputs: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    def extras(self, outputs: np.ndarray, choices: np.ndarray) -> Arrays:
         log_std = np.array(self.log_std, np.float32)
         z = (choices - outputs) * np.exp(-log_std)
-        return np.asarray((-0.5 * z * z - log_std - LOG_ROOT_2PI).sum(axis=1))
+        return {"log_probs": (-0.5 * z * z - log_std - LOG_ROOT_2PI).sum(axis=1)}
 
 
 @dataclass(frozen=True)
 class _WarmsUp(Head):
-    uniform: bool  # before learning starts, choices are spread evenly between the limits
+    uniform: bool = field(default=False, kw_only=True)  # spread choices evenly between the limits
+
+    def at_random(self) -> Head:
+        return replace(self, uniform=True)
 
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
         if self.uniform:
@@ -95,12 +117,15 @@ class _WarmsUp(Head):
 
 @dataclass(frozen=True)
 class Squashed(_WarmsUp):
-    """SAC. The outputs are a Gaussian's means and then its log deviations; tanh bounds it."""
+    """Continuous actions, the tanh of a Gaussian. The outputs are means, then log deviations."""
+
+    def width(self, actions: Actions) -> int | None:
+        return 2 * actions.size if isinstance(actions, Ranges) else None
 
     def best(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(np.tanh(outputs[:, : outputs.shape[1] // 2].copy()))
 
-    def explore(self, outputs: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         if self.uniform:
             return noise
         size = noise.shape[1]
@@ -110,26 +135,36 @@ class Squashed(_WarmsUp):
 
 @dataclass(frozen=True)
 class Noisy(_WarmsUp):
-    """DDPG and TD3. Ornstein-Uhlenbeck noise, which at `theta` 1 is plain Gaussian noise."""
+    """Continuous actions: the tanh of the outputs, plus Ornstein-Uhlenbeck noise."""
 
     std: float
-    theta: float
+    theta: float = 1.0  # the share of the noise that fades in a step; at 1 it is plain Gaussian
+
+    def initial_state(self, copies: int, size: int) -> Arrays:
+        return {"drift": np.zeros((copies, size), np.float32)}
 
     def best(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(np.tanh(outputs))
 
-    def explore(self, outputs: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         if self.uniform:
             return noise
+        drift = state["drift"]
         drift[:] = (1 - self.theta) * drift + self.std * noise
         return np.asarray(np.minimum(np.maximum(np.tanh(outputs) + drift, -1), 1))
 
 
 @dataclass(frozen=True)
 class Greedy(Head):
-    """DQN. The action of highest value, or with probability `epsilon` any."""
+    """One discrete action: that of the highest output, or with probability `epsilon` any."""
 
     epsilon: float
+
+    def width(self, actions: Actions) -> int | None:
+        return actions.counts[0] if isinstance(actions, Choices) and actions.size == 1 else None
+
+    def at_random(self) -> Head:
+        return Greedy(1.0)
 
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
         return rng.random((steps, 2))
@@ -137,7 +172,7 @@ class Greedy(Head):
     def best(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(outputs.argmax(axis=1))[:, None]
 
-    def explore(self, outputs: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         any_action = (noise[:, 1:] * outputs.shape[1]).astype(np.int64)
         return np.where(noise[:, :1] < self.epsilon, any_action, self.best(outputs))
 

@@ -2,41 +2,42 @@
 
 import json
 from dataclasses import asdict
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from rlnb.policy import spaces
+from rlnb._legacy.formats import upgrade_policy
+from rlnb.policy import layers, spaces
 from rlnb.policy.actions import actions_of
 from rlnb.policy.exploration import HEADS
 from rlnb.policy.observations import Layout, Scaling
-from rlnb.policy.policy import Encoder, Policy
+from rlnb.policy.spec import Encoder, PolicySpec
 
-FORMAT = 1
+FORMAT = 2
+
+Arrays = dict[str, np.ndarray]
 
 
-def contents(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def contents(policy: PolicySpec) -> tuple[dict[str, Any], Arrays]:
     """All that a policy consists of: its description, and its arrays by name."""
-    encoder = policy._encoder
+    encoder = policy.encoder
     description = {
         "format": FORMAT,
-        "observation_space": spaces.describe(policy.observation_space),
+        "observation_space": spaces.describe(policy.layout.space),
         "action_space": spaces.describe(policy.action_space),
-        "layers": len(policy._layers),
-        "activation": policy._activation,
-        "head": policy._head.__class__.__name__,
-        "exploration": asdict(policy._head),  # type: ignore[call-overload]
+        "layers": layers.describe(policy.layers),
+        "head": type(policy.head).__name__,
+        "exploration": asdict(policy.head),  # type: ignore[call-overload]
         "encoder": encoder and ("custom" if encoder.factory else "cnn"),
-        "gamma": policy._gamma,
+        "gamma": policy.gamma,
     }
-    arrays: dict[str, np.ndarray] = {}
-    for number, (weights, biases) in enumerate(policy._layers):
-        arrays |= {f"layers.{number}.weights": weights, f"layers.{number}.biases": biases}
-    if policy._scaling:
-        arrays |= {f"scaling.{name}": array for name, array in asdict(policy._scaling).items()}
+    arrays: Arrays = {}
+    for number, (_, weights, biases) in enumerate(policy.layers):
+        if weights is not None:
+            arrays |= {f"layers.{number}.weights": weights, f"layers.{number}.biases": biases}
+    if policy.scaling:
+        arrays |= {f"scaling.{name}": array for name, array in asdict(policy.scaling).items()}
     if encoder:
         arrays |= {f"encoder.{name}": array for name, array in encoder.weights.items()}
     if encoder and encoder.factory:
@@ -44,37 +45,37 @@ def contents(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return description, arrays
 
 
-def to_bytes(policy: Policy) -> bytes:
+def to_bytes(policy: PolicySpec) -> bytes:
     description, arrays = contents(policy)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    return safetensors.numpy.save(arrays, {"rlnb_policy": json.dumps(description)})
+    text = json.dumps(description, default=lambda number: number.tolist())
+    return safetensors.numpy.save(arrays, {"rlnb_policy": text})
 
 
-def load_policy(path: str | PathLike[str]) -> Policy:
-    """Read a policy that `Policy.save` wrote, or one from a run's `policies` folder.
-
-    Nothing is unpickled, unless the policy has a custom encoder: that is loaded at the first call.
-    """
-    path = Path(path).expanduser()
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. For a run, use rlnb.open_run(folder).policy().")
-    data = path.read_bytes()
+def from_bytes(data: bytes, name: str) -> PolicySpec:
+    """`name` is what an error calls the data."""
     try:
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
         description = json.loads(header["__metadata__"]["rlnb_policy"])
         if description["format"] <= FORMAT:
-            return _assemble(description, safetensors.numpy.load(data))
+            return _assemble(*upgrade_policy(description, safetensors.numpy.load(data)))
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise ValueError(
-            f"{path} is not a policy file written by rlnb, or it is damaged. "
+            f"{name} is not a policy file written by rlnb, or it is damaged. "
             "Write it again with run.policy().save(path)."
         ) from error
-    raise ValueError(f"{path} was written by a newer rlnb. Upgrade rlnb to load it.")
+    raise ValueError(f"{name} was written by a newer rlnb. Upgrade rlnb to load it.")
 
 
-def _assemble(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Policy:
-    def under(prefix: str) -> dict[str, np.ndarray]:
+def _assemble(description: dict[str, Any], arrays: Arrays) -> PolicySpec:
+    def under(prefix: str) -> Arrays:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+    def layer(number: int, entry: dict[str, Any]) -> layers.Layer:
+        if entry["kind"] not in layers.FORWARD:
+            raise KeyError(entry["kind"])
+        names = ("weights", "biases") if "shape" in entry else ()
+        return layers.Layer(entry["kind"], *(arrays[f"layers.{number}.{n}"] for n in names))
 
     action_space = spaces.build(description["action_space"])
     factory = arrays["encoder_pickle"].tobytes() if "encoder_pickle" in arrays else None
@@ -82,17 +83,13 @@ def _assemble(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Pol
         name: tuple(value) if isinstance(value, list) else value
         for name, value in description["exploration"].items()
     }
-    return Policy(
-        action_space,
+    return PolicySpec(
         Layout(spaces.build(description["observation_space"])),
         Scaling(**under("scaling.")) if under("scaling.") else None,
         Encoder(factory, under("encoder.")) if description["encoder"] else None,
-        tuple(
-            (arrays[f"layers.{number}.weights"], arrays[f"layers.{number}.biases"])
-            for number in range(description["layers"])
-        ),
-        description["activation"],
+        tuple(layer(*numbered) for numbered in enumerate(description["layers"])),
         HEADS[description["head"]](**exploration),
         actions_of(action_space),
+        action_space,
         description["gamma"],
     )

@@ -149,6 +149,16 @@ class Layout:
             self.write(observation, row)
         return rows
 
+    def unbatch(self, observations: Any) -> list[Any] | None:
+        """Each observation of a batch, or None if this is a single observation."""
+        sample = np.asarray(self.parts[0].pick(observations))
+        if sample.ndim <= len(self.parts[0].shape):
+            return None
+        return [
+            self.nest(lambda part, row=row: part.pick(observations)[row])  # type: ignore[misc]
+            for row in range(len(sample))
+        ]
+
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """Everything but the images, as float32."""
         if not self.images:

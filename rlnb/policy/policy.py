@@ -1,31 +1,23 @@
-"""`Policy`: everything that decides an action, as one value."""
+"""`Policy`: a trained policy in the user's hands."""
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlnb.policy.actions import Actions
-from rlnb.policy.exploration import Head
-from rlnb.policy.observations import Layout, Scaling
+from rlnb._legacy.formats import pickled_policy
+from rlnb.policy import file
+from rlnb.policy.actor import act_once
+from rlnb.policy.layers import Layer
 from rlnb.policy.spaces import Space
+from rlnb.policy.spec import PolicySpec
+from rlnb.store.files import replace
 
 if TYPE_CHECKING:
     import torch
 
 
-@dataclass(frozen=True)
-class Encoder:
-    """A torch module in front of the layers."""
-
-    factory: bytes | None  # the user's, pickled; None for the built-in CNN
-    weights: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
 class Policy:
     """A trained policy. Call it with one raw observation, and it returns a legal action.
 
@@ -33,27 +25,27 @@ class Policy:
     encoder. Get one from `run.policy()` or `rlnb.load_policy(path)`.
     """
 
-    action_space: Space
-    _layout: Layout
-    _scaling: Scaling | None
-    _encoder: Encoder | None
-    _layers: tuple[tuple[np.ndarray, np.ndarray], ...]  # weights (inputs, outputs) and biases
-    _activation: str
-    _head: Head
-    _actions: Actions
-    _gamma: float  # what `evaluate` discounts by
+    def __init__(self, spec: PolicySpec) -> None:
+        self.spec = spec
+        self._rng = np.random.default_rng()
 
     @property
     def observation_space(self) -> Space:
         """The space of the raw observations that it takes."""
-        return self._layout.space
+        return self.spec.layout.space
+
+    @property
+    def action_space(self) -> Space:
+        """The space that its actions lie in."""
+        return self.spec.action_space
 
     def __repr__(self) -> str:
         return f"<Policy from {self.observation_space} to {self.action_space}>"
 
     def __call__(self, observation: Any, deterministic: bool = True) -> Any:
         """The action for one observation. With `deterministic=False`, explore as in training."""
-        return self._actions.each(self._act([observation], deterministic))[0]
+        rng = None if deterministic else self._rng
+        return self.spec.actions.each(act_once(self.spec, [observation], rng))[0]
 
     def predict(
         self,
@@ -63,28 +55,16 @@ class Policy:
         deterministic: bool = True,
     ) -> tuple[np.ndarray, Any]:
         """Stable-Baselines3's way of asking: one observation or a batch gives (actions, state)."""
-        first = self._layout.parts[0]
-        sample = np.asarray(first.pick(observation))
-        if sample.ndim <= len(first.shape):
-            return self._act([observation], deterministic)[0], state
-        batch = [
-            self._layout.nest(lambda part, row=row: part.pick(observation)[row])  # type: ignore[misc]
-            for row in range(len(sample))
-        ]
-        return self._act(batch, deterministic), state
+        batch, rng = self.spec.layout.unbatch(observation), None if deterministic else self._rng
+        if batch is None:
+            return act_once(self.spec, [observation], rng)[0], state
+        return act_once(self.spec, batch, rng), state
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy to one file, in safetensors format, for `rlnb.load_policy`."""
-        from rlnb.policy.file import to_bytes
-
         target = Path(path).expanduser()
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            draft.write_bytes(to_bytes(self))
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace(target, file.to_bytes(self.spec))
 
     def to_torch(self) -> "torch.nn.Module":
         """A module from a batch of raw observations to their deterministic, legal actions.
@@ -93,40 +73,26 @@ class Policy:
         """
         from rlnb.policy.torch_module import TorchPolicy
 
-        return TorchPolicy(self)
+        return TorchPolicy(self.spec)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: self.__dict__[name] for name in self.__dataclass_fields__}  # no caches
+        return {"file": file.to_bytes(self.spec)}  # whose format every later release reads
 
-    def _outputs(self, rows: np.ndarray) -> np.ndarray:
-        x = self._layout.inputs(rows, self._scaling)
-        if self._encoder is not None:
-            x = self._encode(x)
-        # A product for each row: `x @ weights` would round differently with the batch size.
-        x = x[:, None, :]
-        for weights, biases in self._layers[:-1]:
-            x = x @ weights
-            x += biases
-            x = np.tanh(x, out=x) if self._activation == "tanh" else np.maximum(x, 0, out=x)
-        weights, biases = self._layers[-1]
-        return np.asarray((x @ weights)[:, 0] + biases)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "file" in state:
+            spec = file.from_bytes(state["file"], "The pickled policy")
+        else:
+            layers, fields = pickled_policy(state)
+            spec = PolicySpec(layers=tuple(Layer(*layer) for layer in layers), **fields)
+        Policy.__init__(self, spec)
 
-    def _act(
-        self, observations: list[Any], deterministic: bool, rng: np.random.Generator | None = None
-    ) -> np.ndarray:
-        outputs = self._outputs(self._layout.rows(observations))
-        if deterministic:
-            return self._actions.legal(self._head.best(outputs))
-        noise = self._head.noise(rng or self._rng, len(outputs), self._actions.size)
-        return self._actions.legal(self._head.explore(outputs, noise, np.zeros_like(noise)))
 
-    @cached_property
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng()
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Read a policy that `Policy.save` wrote, or one from a run's `policies` folder.
 
-    @cached_property
-    def _encode(self) -> Any:
-        from rlnb.policy.encoders import in_numpy
-
-        assert self._encoder is not None
-        return in_numpy(self._layout, self._encoder.factory, self._encoder.weights)
+    Nothing is unpickled, unless the policy has a custom encoder: that is loaded at the first call.
+    """
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. For a run, use rlnb.open_run(folder).policy().")
+    return Policy(file.from_bytes(path.read_bytes(), str(path)))

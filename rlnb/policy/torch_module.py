@@ -10,25 +10,20 @@ from rlnb.policy.actions import Ranges
 from rlnb.policy.encoders import restore
 from rlnb.policy.exploration import Gaussian, groups
 from rlnb.policy.observations import Part
-from rlnb.policy.policy import Policy
+from rlnb.policy.spec import PolicySpec
+from rlnb.policy.torch_layers import from_layers
 
 
 class TorchPolicy(nn.Module):
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: PolicySpec) -> None:
         super().__init__()
-        self.layout, self.actions = policy._layout, policy._actions
-        self.squashes = not isinstance(policy._head, Gaussian)
-        encoder = policy._encoder
+        self.layout, self.actions = policy.layout, policy.actions
+        self.squashes = not isinstance(policy.head, Gaussian)
+        encoder = policy.encoder
         self.encoder = restore(self.layout, encoder.factory, encoder.weights) if encoder else None
-        layers: list[nn.Module] = []
-        for weights, biases in policy._layers:
-            linear = nn.Linear(len(weights), len(biases), device="meta")
-            linear.weight = nn.Parameter(torch.tensor(weights.T.copy()))
-            linear.bias = nn.Parameter(torch.tensor(biases))
-            layers += [linear, nn.Tanh() if policy._activation == "tanh" else nn.ReLU()]
-        self.layers = nn.Sequential(*layers[:-1])
-        self.scales = policy._scaling is not None
-        for source in (policy._scaling, self.actions):
+        self.layers = from_layers(policy.layers)
+        self.scales = policy.scaling is not None
+        for source in (policy.scaling, self.actions):
             for name, value in vars(source).items() if source else ():
                 if isinstance(value, np.ndarray):
                     self.register_buffer(name, torch.tensor(value))

@@ -10,7 +10,7 @@ from rlnb.store.failure import Failure, failure_from_json, failure_to_json
 from rlnb.store.files import read_json, write_json
 from rlnb.store.lease import Lease
 
-FORMAT = 1
+FORMAT = 2
 
 State = Literal["queued", "starting", "running", "paused", "finished", "stopped", "failed"]
 ENDED = ("finished", "stopped", "failed")

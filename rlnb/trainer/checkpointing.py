@@ -1,14 +1,11 @@
 """Saving a learner, and finding the checkpoint to go on from."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rlnb.algorithms.core import Learner, Replay
 from rlnb.store.checkpoints import Checkpoint, Checkpoints, Damaged, Piece
 from rlnb.store.failure import Failed, Failure
-
-if TYPE_CHECKING:
-    from rlnb.algorithms.learner import Learner
-    from rlnb.algorithms.replay import Replay
 
 SAVED_STATUS = (
     "steps",
@@ -18,7 +15,7 @@ SAVED_STATUS = (
     "learn_seconds",
     "checkpoint_seconds",
 )
-_CHUNK_BYTES = 4 << 20  # larger ones write a quarter slower: their memory is never reused
+_CHUNK_BYTES = 4 << 20  # larger chunks write a quarter slower, since their memory is never reused
 _WRITERS = 3  # threads, so that one packs a chunk while another waits for the disk
 
 
@@ -65,27 +62,30 @@ class Checkpointer:
             )
         return partial
 
-    def restore(self, learner: "Learner[Any]") -> None:
+    def restore(self, learner: Learner) -> None:
         assert self.found
-        learner._restore(self.found.values["learner"], self.found.arrays)
-        if (replay := learner._replay) is None or not (chunks := self.found.chunks):
+        learner.restore_state(self.found.values["learner"], self.found.arrays)
+        if (replay := learner.checkpointed_replay()) is None or not (chunks := self.found.chunks):
             return
         replay.first = replay.stop = chunks[0]["first"]
+        after_gap = False
         for chunk in chunks:
             try:
-                replay.add(self._store.read(chunk))
+                replay.restore(self._store.read(chunk), after_gap)
+                after_gap = False
             except Damaged:
-                continue
+                after_gap = True
         # With a hole, the rows have new numbers, and the next checkpoint writes them all again.
         self._chunks = chunks if replay.stop == chunks[-1]["stop"] else []
 
-    def save(self, learner: "Learner[Any]", values: dict[str, Any]) -> None:
-        state, arrays = learner._state()  # refuses anything non-finite
-        chunks = [] if learner._replay is None else self._with_new_rows(learner._replay)
+    def save(self, learner: Learner, values: dict[str, Any]) -> None:
+        state, arrays = learner.checkpoint_state()  # refuses anything non-finite
+        replay = learner.checkpointed_replay()
+        chunks = [] if replay is None else self._with_new_rows(replay)
         self._last = self._store.save({**values, "learner": state}, arrays, chunks, self._last)
         self._chunks = chunks
 
-    def _with_new_rows(self, replay: "Replay") -> list[Piece]:
+    def _with_new_rows(self, replay: Replay) -> list[Piece]:
         chunks = [chunk for chunk in self._chunks if chunk["stop"] > replay.first]
         first = chunks[-1]["stop"] if chunks else replay.first
         with ThreadPoolExecutor(_WRITERS) as writers:

@@ -10,8 +10,8 @@ import numpy as np
 from rlnb._util.wording import suggest
 from rlnb.policy.experience import Experience
 from rlnb.policy.file import to_bytes
-from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import Unfit
+from rlnb.policy.spec import PolicySpec
 from rlnb.stats.recorder import TRACK_PATIENCE, unknown_track
 from rlnb.stats.values import check_count, column
 from rlnb.store.failure import Failed
@@ -36,7 +36,7 @@ class EpisodeLog:
         self._names: dict[str, None] = {}
         self._untracked = dict.fromkeys(settings["track"], "")
         self._episodes_here = 0  # since this trainer started
-        self._unsaved: dict[str, Policy] = {}
+        self._unsaved: dict[str, PolicySpec] = {}
         self._saved_at = -_SAVE_SECONDS
 
     def add_episodes(
@@ -45,7 +45,7 @@ class EpisodeLog:
         experience: Experience,
         seconds: float,
         estimate: Callable[[np.ndarray], np.ndarray],
-        policy: Policy,
+        policy: PolicySpec,
     ) -> None:
         """Record the episodes of fragments that took `seconds`, before their steps are counted."""
         status, ended, offset = self._status, [], 0
@@ -92,14 +92,14 @@ class EpisodeLog:
         renamed = {f"learner.{k}" if k in row else k: v for k, v in statistics.items()}
         self._tables.add("updates", row | renamed)
 
-    def add_evaluation(self, results: list[tuple[float, int]], policy: Policy) -> None:
+    def add_evaluation(self, results: list[tuple[float, int]], policy: PolicySpec) -> None:
         step = self._status.steps
         for reward, length in results:
             self._tables.add("evaluations", {"step": step, "reward": reward, "length": length})
         if len(results) == self._eval_episodes:  # those that did not fail would flatter it
             self.judge({"evaluation": fmean(reward for reward, _ in results)}, policy, step)
 
-    def judge(self, row: dict[str, Any], policy: Policy, step: int) -> None:
+    def judge(self, row: dict[str, Any], policy: PolicySpec, step: int) -> None:
         """Show a row to the rules. `policy` is the one that earned it."""
         if self._rules.best.see(row):
             self._unsaved["best"] = policy
@@ -132,7 +132,7 @@ class EpisodeLog:
         except Unfit as unfit:
             raise Failed(diagnose(unfit, "settings")) from None
 
-    def save_policies(self, last: Policy, now: bool = False) -> None:
+    def save_policies(self, last: PolicySpec, now: bool = False) -> None:
         """Write what `save_when` keeps at once, and the others every few seconds."""
         kept = any(name != "best" for name in self._unsaved)
         if now or kept or time.monotonic() - self._saved_at >= _SAVE_SECONDS:

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from typing import Any
 
-from rlnb.algorithms.learner import Learner
+from rlnb.algorithms.core import Learner
 from rlnb.algorithms.settings import OnPolicy, steps_per_round
 from rlnb.policy.experience import Experience, side_by_side
 from rlnb.store.tables import TableWriter
@@ -21,20 +21,20 @@ class Loop:
     def __init__(
         self,
         settings: dict[str, Any],
-        learner: Learner[Any],
+        learner: Learner,
         pool: Pool,
-        ledger: EpisodeLog,
+        log: EpisodeLog,
         tables: TableWriter,
         checkpointer: Checkpointer,
         heartbeat: Heartbeat,
     ) -> None:
-        self._settings, self._learner, self._pool, self._log = settings, learner, pool, ledger
+        self._settings, self._learner, self._pool, self._log = settings, learner, pool, log
         self._tables, self._checkpointer, self._heartbeat = tables, checkpointer, heartbeat
         self._status = heartbeat.status
         self._is_async = settings["mode"] == "async"
         self._length = steps_per_round(learner.settings)
         self._waiting: list[tuple[int, Experience]] = []  # by version, for a rollout to fill up
-        self._behind = False  # whether there is something to catch up on
+        self._behind = False  # whether the learner has some of the last round left to do
         self._used = self._discarded = self._lag = 0  # since the last row of `updates`
         self._reported_at = self._checkpointed_step = self._status.steps
         self._recent: deque[tuple[float, int]] = deque([(self._status.time, self._status.steps)])
@@ -49,14 +49,14 @@ class Loop:
             if self._heartbeat.pause_wanted:
                 self._pause()
             self._round()
-        self._catch_up()
+        self._finish_learning()
         self._log.check_names(final=True)
         if self._log.verdict:
             return f"Finished after {self._status.steps:,} steps: {self._log.verdict}."
         return f"Finished all {self._status.steps:,} steps."
 
     def checkpoint(self) -> None:
-        self._catch_up()
+        self._finish_learning()
         began, status = time.monotonic(), self._status
         self._log.save_policies(self._pool.published.policy, now=True)
         if status.steps != self._checkpointed_step:
@@ -73,8 +73,8 @@ class Loop:
 
     def report(self) -> None:
         """Write a row of `updates`, if there have been any since the last."""
-        self._learner._catch_up()
-        if statistics := self._learner._report():
+        self._learner.finish_learning()
+        if statistics := self._learner.take_statistics():
             lag, arrived = self._lag / max(1, self._used), max(1, self._used + self._discarded)
             staleness = {"lag": lag, "discarded": self._discarded / arrived}
             self._log.add_update({"updates": self._learner.updates, **staleness}, statistics)
@@ -84,12 +84,12 @@ class Loop:
     def _round(self) -> None:
         status, before = self._status, self._status.steps
         collect = self._pool.next if self._is_async else self._pool.round
-        deliveries = collect(self._length, meanwhile=self._catch_up)
+        deliveries = collect(self._length, meanwhile=self._finish_learning)
         status.collect_seconds += (waited := self._tick())
         self._record(deliveries, waited)
         if experience := self._usable():
-            self._learner._learn(experience)
-            self._pool.publish(self._learner._policy())
+            self._learner.learn_from(experience)
+            self._pool.publish(self._learner.policy_spec())
             self._behind = True
         status.learn_seconds += self._tick()
         policy = self._pool.published.policy
@@ -105,20 +105,20 @@ class Loop:
         self._tick()
         self._measure_speed()
 
-    def _catch_up(self) -> None:
+    def _finish_learning(self) -> None:
         """The end of the last round's learning, which the workers need not wait for."""
         if self._behind:
             self._behind = False
-            self._learner._catch_up()
+            self._learner.finish_learning()
             self._status.learn_seconds += self._tick()
             if self._status.steps - self._reported_at >= _UPDATE_ROW_STEPS:
                 self.report()
 
     def _record(self, deliveries: list[Delivery], seconds: float) -> None:
         experience = side_by_side([delivery.fragment.experience for delivery in deliveries])
-        estimate, policy = self._learner._returns_from, self._pool.published.policy
+        estimate, policy = self._learner.estimate_returns, self._pool.published.policy
         self._log.add_episodes(deliveries, experience, seconds, estimate, policy)
-        self._learner._observe(experience, [i for d in deliveries for i in d.env_indices])
+        self._learner.observe_steps(experience)
         self._status.steps += experience.size
         self._waiting.append((deliveries[0].version, experience))
 

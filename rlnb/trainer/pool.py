@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rlnb.policy.policy import Policy
+from rlnb.policy.spec import PolicySpec
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker import agreement
 from rlnb.worker.collector import Fragment, gave_up
@@ -26,7 +26,7 @@ IN_FLIGHT = 2  # orders a worker has in async mode: one to do while the learner 
 
 class Published(NamedTuple):
     version: int
-    policy: Policy
+    policy: PolicySpec
     pickled: bytes
 
 
@@ -170,7 +170,7 @@ class Pool:
     def first_spaces(self) -> Spaces:
         return self._all(self._starting)[0]
 
-    def publish(self, policy: Policy) -> None:
+    def publish(self, policy: PolicySpec) -> None:
         pickled = pickle.dumps(policy, pickle.HIGHEST_PROTOCOL)
         self.published = Published(next(self._versions), policy, pickled)
 

@@ -3,13 +3,15 @@
 import gc
 import threading
 import traceback
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
 from rlnb._util.processes import import_from
-from rlnb.algorithms import Diverged
+from rlnb.algorithms.core import Diverged, Learner, Task
 from rlnb.algorithms.settings import ALGORITHMS, Algorithm
 from rlnb.policy.spaces import Unfit, build
 from rlnb.store import code
@@ -20,6 +22,7 @@ from rlnb.store.tables import TableWriter
 from rlnb.trainer.checkpointing import SAVED_STATUS, Checkpointer
 from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat, Stop
+from rlnb.trainer.loop import Loop
 from rlnb.trainer.pool import Pool
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import derive_seed
@@ -27,10 +30,6 @@ from rlnb.worker.job import Spaces, job_from, load_code
 from rlnb.worker.launchers import on_loky
 from rlnb.worker.service import check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised
-
-if TYPE_CHECKING:
-    from rlnb.algorithms.learner import Learner
-    from rlnb.trainer.loop import Loop
 
 # A cluster's part. It points the settings' "paths" at the shipped code, and yields how to start a
 # worker there, or None for this machine.
@@ -91,7 +90,7 @@ class _Session:
         status.workers = pool.rows()
 
         gc.disable()  # torch makes a great many objects that stay, and collecting them is futile
-        from rlnb.trainer.loop import Loop  # torch loads while the workers start
+        import_module("rlnb.algorithms.factory")  # torch loads while the workers start
 
         gc.freeze()
         gc.enable()
@@ -102,7 +101,7 @@ class _Session:
         if saved:
             checkpointer.restore(learner)
             ledger.restore(saved["ledger"])
-        pool.publish(learner._policy())
+        pool.publish(learner.policy_spec())
         pool.agree(spaces)
         tables.go_back_to(saved.get("tables", {}))  # not before: a resume that fails takes nothing
         for name in SAVED_STATUS:
@@ -149,11 +148,8 @@ class _Session:
         with self._counting:
             self._status.failures += 1
 
-    def _learner(self, spaces: Spaces) -> "Learner[Any]":
-        import torch
-
-        from rlnb.algorithms.choosing import make_learner
-        from rlnb.algorithms.learner import Task
+    def _learner(self, spaces: Spaces) -> Learner:
+        from rlnb.algorithms.factory import make_learner
 
         settings = self._settings
         import_from(settings["paths"])
@@ -165,12 +161,13 @@ class _Session:
             derive_seed(settings["seed"], "learner"),
             settings["device"],
             stale=settings["mode"] == "async",
+            warn=self._warn,
         )
-        learner = make_learner(_algorithm(settings["algorithm"]), task)
-        # NumPy's threads and torch's spin while idle, so only the one that does the work gets any.
-        torch.set_num_threads(1 if learner._gradients else settings["threads"])
-        torch.set_flush_denormal(True)  # a dead unit's moments decay into them, and they are slow
-        return learner
+        return make_learner(_algorithm(settings["algorithm"]), task, settings["threads"])
+
+    def _warn(self, message: str) -> None:
+        topic = f"warning: learner {zlib.crc32(message.encode())}"
+        self._status.notes = {**self._status.notes, topic: message}  # another thread reads the old
 
 
 def _algorithm(entry: dict[str, Any]) -> Algorithm:

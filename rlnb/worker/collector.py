@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlnb.policy.actor import Actor
 from rlnb.policy.experience import Experience
-from rlnb.policy.policy import Policy
+from rlnb.policy.spec import PolicySpec
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.guarded_env import (
@@ -56,28 +57,30 @@ class Collector:
             self.players.append(self._job.player(index, self._activity))
             self.players[-1].episode = episode - 1
 
-    def collect(self, policy: Policy, steps: int) -> Fragment:
+    def collect(self, policy: PolicySpec, steps: int) -> Fragment:
         began = time.perf_counter()
-        layout, head, size = policy._layout, policy._head, policy._actions.size
+        layout = policy.layout
         if self._current is None:
             self._current = layout.empty(len(self.players))
-            self._drift = np.zeros((len(self.players), size), np.float32)
+            self._actor = Actor(policy, len(self.players))
             for column in range(len(self.players)):
                 self._reset(column)
+        self._actor.policy = policy
+        continued = np.array([player.recorder.length > 0 for player in self.players])
         before, after = (layout.empty(steps, len(self.players)) for _ in range(2))
-        noise = np.stack([head.noise(rng, steps, size) for rng in self._rngs], axis=1)
+        noise = np.stack([self._actor.noise(rng, steps) for rng in self._rngs], axis=1)
         all_outputs, all_choices, results, cuts = [], [], [], []
         self._episodes: list[tuple[int, int, Finished]] = []
         for t in range(steps):
             before[t] = self._current
-            outputs, choices, actions = self._choose(policy, before[t], noise[t], slice(None))
+            outputs, choices, actions = self._choose(before[t], noise[t])
             ended, rows = [], after[t]
             for column, player in enumerate(self.players):
                 try:
                     result = player.step(actions[column], rows[column])
                 except (Exception, SystemExit) as error:
-                    cuts.append((t - 1, column))
-                    retried = self._start_over(error, policy, column, rows[column])
+                    cuts.append((t, column))
+                    retried = self._start_over(error, column, rows[column])
                     before[t, column], outputs[column], choices[column], result = retried
                 results.append(result)
                 if result[2]:
@@ -88,7 +91,25 @@ class Collector:
                 self._reset(column)
             all_outputs.append(outputs)
             all_choices.append(choices)
-        experience = _pack(policy, before, after, all_outputs, all_choices, results, cuts)
+        shape, choices = before.shape[:2], np.concatenate(all_choices)
+        rewards, terminated, ends = (np.array(v).reshape(shape) for v in zip(*results, strict=True))
+        for t, column in cuts:  # the step before a failed one is its episode's last
+            if t:
+                ends[t - 1, column] = True
+            else:
+                continued[column] = False
+        extras = policy.head.extras(np.concatenate(all_outputs), choices)
+        experience = Experience(
+            copies=np.array(list(self._first_episodes)),
+            continued=continued,
+            observations=before,
+            actions=choices.reshape(*shape, -1),
+            rewards=rewards,
+            next_observations=after,
+            terminated=terminated,
+            ended=ends,
+            extras={name: v.reshape(*shape, *v.shape[1:]) for name, v in extras.items()},
+        )
         return Fragment(
             experience,
             self._episodes,
@@ -98,17 +119,16 @@ class Collector:
         )
 
     def _choose(
-        self, policy: Policy, rows: np.ndarray, noise: np.ndarray, columns: slice
+        self, rows: np.ndarray, noise: np.ndarray, columns: slice | None = None
     ) -> tuple[np.ndarray, np.ndarray, list[Any]]:
         if self._activity.cancelled:
             raise Cancelled
         self._activity.note(Doing.OUR_WORK)
-        outputs = policy._outputs(rows)
-        choices = policy._head.explore(outputs, noise, self._drift[columns])
+        outputs, choices = self._actor.choose(rows, noise, columns)
         try:
-            return outputs, choices, guarded_actions(policy, outputs, choices)
+            return outputs, choices, guarded_actions(self._actor.policy, outputs, choices)
         except BadAction as error:
-            failure = self.players[columns][error.row].diagnose(error, "learner")
+            failure = self.players[columns or slice(None)][error.row].diagnose(error, "learner")
             raise Failed(replace(failure, episode_actions=None)) from None
 
     def _finish(self, t: int, column: int) -> None:
@@ -122,7 +142,7 @@ class Collector:
         self._episodes.append((t, column, player.finished(statistics)))
 
     def _reset(self, column: int) -> None:
-        self._drift[column] = 0
+        self._actor.reset(column)
         while True:
             player = self.players[column]
             seed = self._seed("reset", player.index, player.episode + 1)
@@ -137,15 +157,15 @@ class Collector:
             self.players[column].episode = player.episode
 
     def _start_over(
-        self, error: BaseException, policy: Policy, column: int, row: np.ndarray
+        self, error: BaseException, column: int, row: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[float, bool, bool]]:
         """Put a new episode's first step in the place of a failed one, so no fragment has holes."""
         only = slice(column, column + 1)
         while True:
             self._survive(error, column)
             self._reset(column)
-            noise = policy._head.noise(self._rngs[column], 1, policy._actions.size)
-            outputs, choices, (action,) = self._choose(policy, self._current[only], noise, only)
+            noise = self._actor.noise(self._rngs[column], 1)
+            outputs, choices, (action,) = self._choose(self._current[only], noise, only)
             try:
                 result = self.players[column].step(action, row)
                 return self._current[column], outputs[0], choices[0], result
@@ -176,25 +196,3 @@ class Collector:
 def gave_up(failure: Failure, times: int) -> Failure:
     note = f"Training gave up after {times} failures in a row with no progress between them."
     return replace(failure, message=f"{failure.message}\n{note}")
-
-
-def _pack(
-    policy: Policy,
-    before: np.ndarray,
-    after: np.ndarray,
-    outputs: list[np.ndarray],
-    choices: list[np.ndarray],
-    results: list[tuple[float, bool, bool]],
-    cuts: list[tuple[int, int]],
-) -> Experience:
-    shape = before.shape[:2]
-    rewards, terminated, ended = (np.array(v).reshape(shape) for v in zip(*results, strict=True))
-    for t, column in cuts:
-        if t >= 0:  # otherwise the last good step ended the fragment before, which cuts it too
-            ended[t, column] = True
-    actions = np.concatenate(choices)
-    log_probs = policy._head.log_probs(np.concatenate(outputs), actions)
-    log_probs = np.zeros(shape, np.float32) if log_probs is None else log_probs.reshape(shape)
-    return Experience(
-        before, actions.reshape(*shape, -1), log_probs, rewards, after, terminated, ended
-    )

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlnb.policy.actor import Actor
 from rlnb.policy.exploration import Gaussian
 from rlnb.policy.observations import Layout
-from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import ABSURD, Unfit, check_sane
+from rlnb.policy.spec import PolicySpec
 from rlnb.stats.recorder import Recorder, Track
 from rlnb.store.failure import Failure, Source
 from rlnb.worker.activity import Activity, Doing
@@ -121,23 +122,18 @@ class GuardedEnv:
         totals = self.recorder.reward, self.recorder.length, self._terminated
         return Finished(*totals, self._discounted, self._discount, self._first, statistics)
 
-    def play(self, policy: Policy, seed: int, most_steps: int, deterministic: bool = True) -> bool:
+    def play(
+        self, policy: PolicySpec, seed: int, most_steps: int, deterministic: bool = True
+    ) -> bool:
         """Play one episode. Returns whether it ended within `most_steps`."""
-        rng, rows = np.random.default_rng([seed, 1]), self.layout.empty(1)
-        drift = np.zeros((1, policy._actions.size), np.float32)
+        actor, rng, rows = Actor(policy), np.random.default_rng([seed, 1]), self.layout.empty(1)
         self.reset(seed, rows[0])
         for _ in range(most_steps):
             if self._activity.cancelled:
                 raise Cancelled
             self._activity.note(Doing.OUR_WORK, self.index, self.episode, self._step)
-            outputs = policy._outputs(rows)
-            if deterministic:
-                choices = policy._head.best(outputs)
-            else:
-                choices = policy._head.explore(
-                    outputs, policy._head.noise(rng, 1, drift.size), drift
-                )
-            (action,) = guarded_actions(policy, outputs, choices)
+            noise = None if deterministic else actor.noise(rng, 1)
+            (action,) = guarded_actions(policy, *actor.choose(rows, noise))
             rows = self.layout.empty(1)
             if self.step(action, rows[0])[2]:
                 return True
@@ -166,17 +162,18 @@ class GuardedEnv:
         return str(self.layout.nest(lambda part: _show(part.pick(decoded)[0])))
 
 
-def guarded_actions(policy: Policy, outputs: np.ndarray, choices: np.ndarray) -> list[Any]:
+def guarded_actions(policy: PolicySpec, outputs: np.ndarray, choices: np.ndarray) -> list[Any]:
     """The legal action for each environment, unless the policy has gone wrong."""
-    actions = policy._actions.legal(choices)
-    flat = (choices if isinstance(policy._head, Gaussian) else outputs).ravel()  # the unbounded one
+    actions = policy.actions.legal(choices)
+    # Only a Gaussian head leaves its choices unbounded. Other heads would hide wild outputs.
+    flat = (choices if isinstance(policy.head, Gaussian) else outputs).ravel()
     if not flat.dot(flat) < ABSURD:
         for row, (output, action) in enumerate(zip(outputs, actions, strict=True)):
             try:
                 check_sane(action if np.isfinite(output).all() else np.nan, "action")
             except Unfit as unfit:
                 raise BadAction(row, unfit) from None
-    return policy._actions.each(actions)
+    return policy.actions.each(actions)
 
 
 class BadAction(Unfit):

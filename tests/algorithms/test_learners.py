@@ -10,11 +10,9 @@ from support.serial import Serial
 from support.tasks import Lopsided, Walk, action_space_for
 
 import rlnb
-from rlnb.algorithms import Diverged
-from rlnb.algorithms.choosing import make_learner
-from rlnb.algorithms.learner import Task
+from rlnb.algorithms.core import Diverged, Task
+from rlnb.algorithms.factory import make_learner
 from rlnb.algorithms.normalizer import Moments
-from rlnb.algorithms.replay import Replay
 from rlnb.algorithms.settings import ALGORITHMS
 from rlnb.policy.spaces import Unfit
 
@@ -29,7 +27,7 @@ def test_ppo_keeps_unclipped_actions_with_their_log_probs_and_scaling():
         lambda batch: first_ratios.append(s := written(batch)) or s,
         learner._gradients["actor"],
     )
-    learner._learn(experience)
+    learner.learn_from(experience)
     assert first_ratios[0]["approx_kl"] == pytest.approx(0, abs=1e-7)
 
 
@@ -37,36 +35,31 @@ def test_stale_experience_counts_for_less():
     training = Serial(Walk, rlnb.PPO(normalize_advantage=False, gae_lambda=0), stale=True)
     experience = training.collect().experience
     fresh = training.learner._rollout(experience)
-    twice_as_likely_then = experience._replace(log_probs=experience.log_probs + np.log(2))
+    twice_as_likely_then = experience._replace(
+        extras={"log_probs": experience.extras["log_probs"] + np.log(2)}
+    )
     stale = training.learner._rollout(twice_as_likely_then)
-    assert stale.advantages == pytest.approx(fresh.advantages / 2, rel=1e-4)
-    assert stale.log_probs == pytest.approx(fresh.log_probs)
+    assert stale["advantages"] == pytest.approx(fresh["advantages"] / 2, rel=1e-4)
+    assert stale["log_probs"] == pytest.approx(fresh["log_probs"])
 
 
 def test_replay_is_normalised_when_sampled():
     training = Serial(Walk, rlnb.DQN(normalize=True, batch_size=4000, learning_starts=10**4))
     training.train(30)
     assert training.learner._replay.rows(0, 960)["observations"][:, 1].mean() > 2
-    sampled = training.learner._sample().observations
+    sampled = training.learner._sample_batch().observations
     assert sampled.mean(axis=0) == pytest.approx([0, 0], abs=0.1)
     assert sampled.std(axis=0) == pytest.approx([1, 1], abs=0.1)
 
 
 def test_moments_merge_exactly():
-    values = np.random.default_rng(0).normal(1e6, 3, (100, 2))
+    # Batches with means far apart, so that the term between them counts.
+    values = np.random.default_rng(0).normal(1e6, 3, (100, 2)) + np.arange(100)[:, None]
     moments = Moments(2)
     for batch in np.split(values, [1, 30]):
         moments.add(batch)
-    assert moments.mean == pytest.approx(values.mean(axis=0))
-    assert moments.variance == pytest.approx(values.var(axis=0))
-
-
-def test_the_replay_ring_keeps_the_newest():
-    replay = Replay(5, {"rewards": np.zeros(())})
-    for rewards in np.split(np.arange(18.0), [3, 11]):
-        replay.add({"rewards": rewards})
-    assert set(replay.sample(np.random.default_rng(0), 200)["rewards"]) == set(range(13, 18))
-    assert replay.rows(13, 100)["rewards"].tolist() == [13, 14]  # up to where the ring wraps
+    assert moments.mean == pytest.approx(values.mean(axis=0), rel=1e-14)
+    assert moments.variance == pytest.approx(values.var(axis=0), rel=1e-10)
 
 
 def test_a_buffer_larger_than_memory_is_refused():
@@ -87,15 +80,15 @@ def test_a_restored_learner_takes_the_same_next_step(name):
     algorithm = ALGORITHMS[name](normalize=True, final_learning_rate=0, **early)
     first, second = (Serial(Walk(action_space_for(name)), algorithm, steps=2000) for _ in range(2))
     first.train(3)
-    values, arrays = first.learner._state()
-    second.learner._restore(json.loads(json.dumps(values)), arrays)
-    if replay := first.learner._replay:
-        second.learner._replay.add(replay.rows(0, 10**6))
+    values, arrays = first.learner.checkpoint_state()
+    second.learner.restore_state(json.loads(json.dumps(values)), arrays)
+    if replay := first.learner.checkpointed_replay():
+        second.learner._replay.restore(replay.rows(0, 10**6), after_gap=False)
     experience = first.collect().experience
     for learner in (first.learner, second.learner):
-        learner._learn(experience)
-        learner._catch_up()
-    ours, theirs = first.learner._state(), second.learner._state()
+        learner.learn_from(experience)
+        learner.finish_learning()
+    ours, theirs = first.learner.checkpoint_state(), second.learner.checkpoint_state()
     assert ours[0] == theirs[0]
     np.testing.assert_equal(ours[1], theirs[1])
 
@@ -103,7 +96,7 @@ def test_a_restored_learner_takes_the_same_next_step(name):
 def test_schedules_are_straight_lines():
     algorithm = rlnb.PPO(learning_rate=1, final_learning_rate=0.2, final_clip_range=0)
     learner = Serial(Walk, algorithm, steps=1000).learner
-    learner.steps = 250
+    learner._progress = 0.25
     assert (learner._learning_rate(), learner.clip_range) == pytest.approx((0.8, 0.15))
 
 
@@ -121,8 +114,8 @@ def test_exploration_noise(noise, correlation):
 
 def test_a_weight_that_is_not_finite_is_neither_published_nor_saved():
     learner = Serial(Walk, rlnb.PPO()).learner
-    learner._weights["actor"].values[3] = torch.inf
-    for action in (learner._policy, learner._state):
+    learner._optimizers["actor"].values[3] = torch.inf
+    for action in (learner.policy_spec, learner.checkpoint_state):
         with pytest.raises(Diverged):
             action()
 
@@ -146,5 +139,5 @@ def test_two_losses_may_return_one_name():
 
     training = Serial(Walk, rlnb.A2C(learner=Both))
     training.train(2)
-    report = training.learner._report()
+    report = training.learner.take_statistics()
     assert (report["penalty"], report["critic_penalty"]) == (1, 3)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rlnb.algorithms.returns import advantages, n_step
+from rlnb.algorithms.returns import advantages
 
 
 def column(*values):
@@ -50,16 +50,3 @@ def test_vtrace_targets_match_the_papers_sum():
         for s in range(3)
     ]
     assert corrections == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(
-    ("terminated", "ended", "expected"),
-    [
-        (NEVER, NEVER, ([2.75, 3.5, 3], [0.125, 0.25, 0.5], [2, 2, 2])),
-        (NEVER, MIDDLE, ([2, 2, 3], [0.25, 0.5, 0.5], [1, 1, 2])),
-        (MIDDLE, MIDDLE, ([2, 2, 3], [0, 0, 0.5], [1, 1, 2])),
-    ],
-)
-def test_n_step(terminated, ended, expected):
-    results = n_step(column(1.0, 2, 3), terminated, ended, gamma=0.5, n=3)
-    assert tuple(result[:, 0].tolist() for result in results) == expected

@@ -59,7 +59,7 @@ def test_a_wrong_observation_is_refused(policy):
 
 def test_other_files_are_refused(policy, tmp_path, monkeypatch):
     path = tmp_path / "policy"
-    for data in (b"", b"not a policy at all", policy_file.to_bytes(policy)[:-9]):
+    for data in (b"", b"not a policy at all", policy_file.to_bytes(policy.spec)[:-9]):
         path.write_bytes(data)
         with pytest.raises(ValueError, match="not a policy file"):
             rlnb.load_policy(path)

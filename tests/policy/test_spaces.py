@@ -98,12 +98,14 @@ def test_any_agent_that_fits_learns_acts_legally_and_saves(tmp_path_factory, see
 
     path = tmp_path_factory.mktemp("policy") / "policy.safetensors"
     policy.save(path)
-    loaded, probes = rlnb.load_policy(path), agreement.probes(policy)
-    np.testing.assert_equal(agreement.answers(loaded, probes), agreement.answers(policy, probes))
+    loaded, probes = rlnb.load_policy(path), agreement.probes(policy.spec)
+    np.testing.assert_equal(
+        agreement.answers(loaded.spec, probes), agreement.answers(policy.spec, probes)
+    )
     assert done.contains(loaded(probes[0]))
     assert done.contains(loaded(probes[0], deterministic=False))
 
-    layout = policy._layout
+    layout = policy.spec.layout
     one_by_one = np.array([policy(probe) for probe in probes])
     batch = layout.nest(lambda part: np.array([part.pick(probe) for probe in probes]))
     assert (policy.predict(batch)[0] == one_by_one).all()  # to the bit, whatever the batch

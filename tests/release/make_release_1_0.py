@@ -196,12 +196,12 @@ rlnb.sweep(
 
 def main(target):
     sys.path.append(str(Path(__file__).resolve().parent.parent))
+    import rlnb.log
     from support.fmus import build_fmu
     from support.forked import forked_trainers
     from support.released import plain_values, probes, public_names
 
     import rlnb
-    import rlnb.log
 
     target.mkdir()
     os.chdir(target)

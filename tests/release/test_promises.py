@@ -13,17 +13,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.runs import assert_tables_go_forward
+from support.serial import Serial
 
 import rlnb
-from rlnb.algorithms import off_policy, on_policy
+from rlnb.algorithms.core import Learner
 from rlnb.api.check import Report
 from rlnb.api.log import Log
 from rlnb.cluster.watcher import SlurmJob
 from rlnb.experiments.compare import Comparison
+from rlnb.policy.exploration import Head
 from rlnb.widgets.player import Player
 
 HERE = Path(__file__).parent
 RETURNED = (Report, Comparison, Log, Player, SlurmJob)  # which users get, but never make
+INTERNAL = {*vars(Learner), *vars(Head)}  # what the trainer and the workers call
 
 
 def signature(function):
@@ -52,14 +55,18 @@ def with_members(name, thing):
             if (
                 is_own
                 and member[0] != "_"
+                and member not in INTERNAL
                 and (inspect.isfunction(value) or isinstance(value, property))
             ):
                 yield f"{name}.{member}", value
 
 
 def lines():
-    for kind, module in {"on-policy": on_policy, "off-policy": off_policy}.items():
-        yield from (f"{kind} batch.{name}" for name in module.Batch._fields)
+    on, off = (Serial("CartPole-v1", agent) for agent in (rlnb.A2C(), rlnb.DQN()))
+    off.train(1)
+    rollout, batch = on.learner._rollout(on.collect().experience), off.learner._sample_batch()
+    for kind, names in {"on-policy": rollout, "off-policy": batch._fields}.items():
+        yield from (f"{kind} batch.{name}" for name in names)
     for name, thing in public():
         takes_internals = name.endswith(("Learner", "Policy")) or thing in RETURNED
         yield name + (signature(thing) if callable(thing) and not takes_internals else "")

@@ -25,7 +25,7 @@ from unittest.mock import patch
 from rlnb._util.processes import child_environment, python_command
 
 TRAINER = python_command("rlnb.trainer")
-PRELOADED = ("rlnb.trainer.session", "rlnb.trainer.loop", "rlnb.algorithms.choosing")
+PRELOADED = ("rlnb.trainer.session", "rlnb.trainer.loop", "rlnb.algorithms.factory")
 
 
 @contextmanager

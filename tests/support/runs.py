@@ -41,7 +41,7 @@ def until(condition, what="the condition", seconds=90):
 
 
 def weights(policy):
-    return {name: array.tobytes() for name, array in contents(policy)[1].items()}
+    return {name: array.tobytes() for name, array in contents(policy.spec)[1].items()}
 
 
 def trainer_of(run):

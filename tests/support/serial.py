@@ -1,9 +1,10 @@
 """A collector and a learner in the test's own process, for what needs no worker."""
 
-from rlnb.algorithms.choosing import make_learner
-from rlnb.algorithms.learner import Task
+from rlnb.algorithms.core import Task
+from rlnb.algorithms.factory import make_learner
 from rlnb.algorithms.settings import steps_per_round
 from rlnb.config.options import new_settings
+from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import build
 from rlnb.worker.activity import Activity
 from rlnb.worker.collector import Collector
@@ -26,12 +27,12 @@ class Serial:
 
     def collect(self, steps=None):
         steps = steps or steps_per_round(self.learner.settings)
-        return self.collector.collect(self.learner._policy(), steps)
+        return self.collector.collect(self.learner.policy_spec(), steps)
 
     def train(self, rounds):
         for _ in range(rounds):
             experience = self.collect().experience
-            self.learner._observe(experience, range(experience.rewards.shape[1]))
-            self.learner._learn(experience)
-            self.learner._catch_up()
-        return self.learner._policy()
+            self.learner.observe_steps(experience)
+            self.learner.learn_from(experience)
+            self.learner.finish_learning()
+        return Policy(self.learner.policy_spec())

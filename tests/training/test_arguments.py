@@ -9,7 +9,7 @@ import torch
 from support.tasks import Faulty, Walk
 
 import rlnb
-from rlnb.algorithms.overrides import check_overrides
+from rlnb.algorithms.overrides import check_learner
 from rlnb.config.options import new_settings
 
 
@@ -119,9 +119,9 @@ def test_a_helper_may_be_named_like_a_loss_but_a_stray_loss_is_still_found():
         def update(self, batch):  # as in another library; nothing here calls it
             self.policy_loss(batch).backward()
 
-    check_overrides(Weighted, rlnb.learners.SACLearner)
+    check_learner(rlnb.SAC(learner=Weighted))
     with pytest.raises(TypeError, match="policy_loss, which SACLearner never calls"):
-        check_overrides(Ported, rlnb.learners.SACLearner)
+        check_learner(rlnb.SAC(learner=Ported))
 
 
 def test_a_folder_that_holds_anything_is_left_alone(tmp_path):

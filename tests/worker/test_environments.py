@@ -120,8 +120,8 @@ def test_what_cannot_be_meant_is_explained(quirk, message):
 
 def test_a_nan_action_never_reaches_the_environment():
     training = Serial(Walk("box"), PPO)
-    policy = training.learner._policy()
-    policy._layers[-1][1][:] = np.nan
+    policy = training.learner.policy_spec()
+    policy.layers[-1].biases[:] = np.nan
     with pytest.raises(Failed) as caught:
         training.collector.collect(policy, 1)
     assert (caught.value.failure.source, caught.value.failure.field) == ("learner", "action")

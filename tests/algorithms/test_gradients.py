@@ -11,7 +11,8 @@ from support.serial import Serial
 from support.tasks import Walk
 
 import rlnb
-from rlnb.algorithms.weights import Weights
+from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.optimizer import Optimizer
 
 BOX, CHOICE, CHOICES = spaces.Box(-1, 3, (2,)), spaces.Discrete(3), spaces.MultiDiscrete([2, 3])
 ON = {"ent_coef": 0.1, "n_steps": 20, "learning_rate": 0.01}
@@ -25,6 +26,9 @@ CASES = [
     (rlnb.SAC(**OFF), BOX),
     (rlnb.SAC(**OFF, ent_coef=0.3, hidden=()), BOX),
     (rlnb.SAC(**OFF, hidden=(7, 9, 5), normalize=True), BOX),
+    (rlnb.SAC(**OFF, layer_norm=True, hidden=(6,), critic_hidden=(7, 7)), BOX),
+    (rlnb.TD3(**OFF, layer_norm=True, activation="tanh", hidden=(9, 5)), BOX),
+    (rlnb.PPO(**ON, layer_norm=True, activation="relu", critic_learning_rate=0.02), CHOICE),
 ]
 cases = pytest.mark.parametrize(("algorithm", "space"), CASES, ids=lambda case: repr(case)[:12])
 
@@ -46,8 +50,8 @@ def test_every_gradient_and_statistic_is_autograds(algorithm, space):
 
     def checked(name, written):
         def gradient(batch):
-            state, gradients = learner._rng.bit_generator.state, learner._weights[name].gradients
-            expected = learner._autograd(name, batch)
+            state, gradients = learner._rng.bit_generator.state, learner._optimizers[name].gradients
+            expected = learner._autograd(name, Batch(batch._asdict(), lambda _, a: torch.tensor(a)))
             reference = gradients.numpy().copy()
             learner._rng.bit_generator.state = state
             gradients.fill_(torch.nan)
@@ -70,12 +74,12 @@ def test_a_subclass_takes_autograd_and_the_same_steps(algorithm, space):
     plain = serial(replace(algorithm, learner=type("Same", (type(fast.learner),), {})), space)
     assert fast.learner._gradients
     assert not plain.learner._gradients
-    before = fast.learner._weights["critic"].values.clone()
+    before = fast.learner._optimizers["critic"].values.clone()
     fast.train(1), plain.train(1)
-    assert not torch.allclose(before, fast.learner._weights["critic"].values, atol=5e-4)
-    for name, weights in fast.learner._weights.items():
+    assert not torch.allclose(before, fast.learner._optimizers["critic"].values, atol=5e-4)
+    for name, weights in fast.learner._optimizers.items():
         torch.testing.assert_close(
-            weights.values, plain.learner._weights[name].values, atol=5e-5, rtol=0
+            weights.values, plain.learner._optimizers[name].values, atol=5e-5, rtol=0
         )
 
 
@@ -84,11 +88,12 @@ def test_adam_and_clipping_are_torchs():
     ours = torch.nn.Linear(3, 2)
     theirs = copy.deepcopy(ours)
     weights, adam = (
-        Weights("net", ours, 0.5, 1e-5),
+        Optimizer("net", ours, 0.5, 1e-5),
         torch.optim.Adam(theirs.parameters(), 0.1, eps=1e-5),
     )
     for inputs in torch.randn(20, 4, 3):
-        weights.differentiate(ours(inputs).square().mean())
+        weights.clear_gradients()
+        ours(inputs).square().mean().backward()
         weights.step(0.1)
         adam.zero_grad()
         theirs(inputs).square().mean().backward()

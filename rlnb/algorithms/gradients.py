@@ -1,105 +1,31 @@
-"""The built-in losses' gradients, written out in NumPy for plain MLPs on the CPU.
+"""The built-in losses' gradients, written out in NumPy for small networks on the CPU.
 
 For small networks autograd's bookkeeping costs more than the arithmetic. These functions write
 into the same gradient tensors, draw the same noise and return the same statistics as the torch
-losses, which are the reference; tests/algorithms/test_fast.py holds the two together.
+losses, which are the reference; tests/algorithms/test_gradients.py holds the two together.
 
-Arrays here are (features, batch), so that NumPy's inner loops run along the long axis.
+Arrays here are (features, batch), as in `tape.py`.
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 
-from rlnb.algorithms import off_policy, on_policy
-from rlnb.algorithms.ddpg import DeterministicLearner
+from rlnb.algorithms.a2c import A2CLearner
+from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.ddpg import DDPGLearner, DeterministicLearner
 from rlnb.algorithms.dqn import DQNLearner
-from rlnb.algorithms.learner import Gradient, Statistics
+from rlnb.algorithms.learner import BaseLearner, Gradient, Statistics
+from rlnb.algorithms.networks import Network
 from rlnb.algorithms.on_policy import OnPolicyLearner
 from rlnb.algorithms.ppo import PPOLearner
 from rlnb.algorithms.sac import SACLearner
+from rlnb.algorithms.tape import Tape, can_tape
+from rlnb.algorithms.td3 import TD3Learner
 from rlnb.policy.actions import Choices
 from rlnb.policy.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS, groups
-
-Array = Any  # NumPy's own annotations lose track of arithmetic
-_ONE = np.ones((), np.float32)  # a Python number is converted anew in each call
-_RELU_BACKWARD = torch.ops.aten.threshold_backward.grad_input  # one pass, where NumPy takes three
-
-
-class Tape:
-    """A `Network`'s layers, remembering the last forward pass for the backward one."""
-
-    def __init__(self, network: Any) -> None:
-        self._layers = [layer.detach().numpy() for layer in network.layers]
-        self._gradients = [p.grad.numpy() for p in network.layers if p.grad is not None]
-        self._tanh = network.activation == "tanh"
-        self._size = 0
-
-    def forward(self, observations: Array, actions: Array = None) -> Array:
-        """`observations` are (batch, features), as batches have them."""
-        if len(observations) != self._size:
-            self._allocate(len(observations))
-        x = self._inputs[0]
-        x[: observations.shape[1]] = observations.T
-        if actions is not None:
-            x[observations.shape[1] : -1] = actions
-        for layer, (after, h, as_tensor) in zip(self._layers, self._hidden, strict=False):
-            if self._tanh:  # as 2 sigmoid(2x) - 1, which takes half the time of either's own tanh
-                np.matmul(layer + layer, x, out=h)
-                as_tensor.sigmoid_()
-                np.subtract(np.add(h, h, out=h), _ONE, out=h)
-            else:
-                np.matmul(layer, x, out=h)
-                as_tensor.relu_()
-            x = after
-        return np.dot(self._layers[-1], x)
-
-    def backward(self, gradient: Array) -> None:
-        """From the loss's gradient in the outputs to its gradient in the layers."""
-        for depth in reversed(range(len(self._layers))):
-            np.matmul(gradient, self._inputs[depth].T, out=self._gradients[depth])
-            if depth:
-                gradient = self._through(depth, gradient)
-
-    def action_gradient(self, gradient: Array, size: int) -> Array:
-        """From the gradient in the outputs to that in the last `size` inputs."""
-        for depth in reversed(range(1, len(self._layers))):
-            gradient = self._through(depth, gradient)
-        return np.dot(self._layers[0][:, -1 - size : -1].T, gradient)
-
-    def _through(self, depth: int, gradient: Array) -> Array:
-        """Back through a layer and the activation before it, whose values this uses up."""
-        _, h, h_tensor = self._hidden[depth - 1]
-        whole, result, as_tensor = self._scratch[depth - 1]
-        # Rows for the biases come along: leaving them out would make NumPy copy the matrix.
-        product = np.matmul if len(gradient) > 1 else np.dot  # the quicker for each shape
-        product(self._layers[depth].T, gradient, out=whole)
-        if self._tanh:
-            result *= np.subtract(_ONE, np.square(h, out=h), out=h)
-        else:
-            _RELU_BACKWARD(as_tensor, h_tensor, 0, grad_input=as_tensor)
-        return result
-
-    def _allocate(self, size: int) -> None:
-        self._size = size
-        # A last row of ones meets the biases.
-        self._inputs = [np.ones((layer.shape[1], size), np.float32) for layer in self._layers]
-        self._hidden = [_views(x) for x in self._inputs[1:]]
-        self._scratch = [_scratch(depth, x.shape) for depth, x in enumerate(self._inputs[1:])]
-
-
-def _views(x: Array) -> tuple[Array, Array, torch.Tensor]:
-    """The array, its rows but for the biases', and those for torch."""
-    return x, x[:-1], torch.from_numpy(x[:-1])
-
-
-@lru_cache(16)
-def _scratch(depth: int, shape: tuple[int, ...]) -> tuple[Array, Array, torch.Tensor]:
-    """All networks share these, which so stay in the processor's cache."""
-    return _views(np.empty(shape, np.float32))
+from rlnb.policy.layers import Array
 
 
 def _tapes(networks: Iterable[Any]) -> list[Tape]:
@@ -135,10 +61,10 @@ class _OnPolicy:
             self._log_std_gradient = log_std.grad.numpy()
             self.actor = self._gaussian
 
-    def critic(self, batch: on_policy.Batch) -> Statistics:
+    def critic(self, batch: Batch) -> Statistics:
         return _regress([self._critic], batch.returns, batch.observations)
 
-    def _categorical(self, batch: on_policy.Batch) -> Statistics:
+    def _categorical(self, batch: Batch) -> Statistics:
         logs = self._actor.forward(batch.observations)
         chosen = np.empty_like(logs)
         for group, actions in zip(self._groups, batch.actions.T, strict=True):
@@ -157,7 +83,7 @@ class _OnPolicy:
         self._actor.backward(gradient)
         return statistics
 
-    def _gaussian(self, batch: on_policy.Batch) -> Statistics:
+    def _gaussian(self, batch: Batch) -> Statistics:
         precision = np.exp(-self._log_std)
         z = (batch.actions.T - self._actor.forward(batch.observations)) * precision
         squares, constant = z * z, self._log_std.sum() + len(z) * LOG_ROOT_2PI
@@ -168,7 +94,7 @@ class _OnPolicy:
         return statistics
 
     def _objective(
-        self, log_probs: Array, entropy: float, batch: on_policy.Batch
+        self, log_probs: Array, entropy: float, batch: Batch
     ) -> tuple[Array, Statistics]:
         """The loss's gradient in each log-probability, and its statistics."""
         size, bonus = len(log_probs), self._learner.settings.ent_coef * entropy
@@ -205,13 +131,13 @@ class _SAC:
         terms = 2 * (np.abs(u) - np.log(1 + np.abs(actions))) - 0.5 * noise * noise - log_std
         return actions, terms.sum(axis=0) - self._size * LOG_ROOT_2PI, offset, log_std == raw
 
-    def critic(self, batch: off_policy.Batch) -> Statistics:
+    def critic(self, batch: Batch) -> Statistics:
         actions, log_probs, _, _ = self._sample(batch.next_observations)
         value = _lowest(self._targets, batch.next_observations, actions)
         targets = batch.rewards + batch.discounts * (value - self._learner.temperature * log_probs)
         return _regress(self._critics, targets, batch.observations, batch.actions.T)
 
-    def actor(self, batch: off_policy.Batch) -> Statistics:
+    def actor(self, batch: Batch) -> Statistics:
         actions, log_probs, offset, free = self._sample(batch.observations)
         temperature, size = self._learner.temperature, len(log_probs)
         first, second = (critic.forward(batch.observations, actions) for critic in self._critics)
@@ -233,14 +159,14 @@ class _Deterministic:
         self._actor, self._target_actor = Tape(learner.actor), Tape(learner.target_actor)
         self._critics, self._targets = _tapes(learner.critic), _tapes(learner.target_critic)
 
-    def critic(self, batch: off_policy.Batch) -> Statistics:
+    def critic(self, batch: Batch) -> Statistics:
         actions = np.tanh(self._target_actor.forward(batch.next_observations))
         actions += self._learner._target_noise(len(batch.rewards)).T
         value = _lowest(self._targets, batch.next_observations, actions.clip(-1, 1))
         targets = batch.rewards + batch.discounts * value
         return _regress(self._critics, targets, batch.observations, batch.actions.T)
 
-    def actor(self, batch: off_policy.Batch) -> Statistics:
+    def actor(self, batch: Batch) -> Statistics:
         actions = np.tanh(self._actor.forward(batch.observations))
         values = self._critics[0].forward(batch.observations, actions)
         uphill = self._critics[0].action_gradient(np.ones_like(values), len(actions))
@@ -252,7 +178,7 @@ class _DQN:
     def __init__(self, learner: DQNLearner) -> None:
         self._critic, self._target = Tape(learner.critic), Tape(learner.target_critic)
 
-    def critic(self, batch: off_policy.Batch) -> Statistics:
+    def critic(self, batch: Batch) -> Statistics:
         columns = np.arange(size := len(batch.rewards))
         best = self._critic.forward(batch.next_observations).argmax(axis=0)
         value = self._target.forward(batch.next_observations)[best, columns]
@@ -265,18 +191,21 @@ class _DQN:
         return {"critic_loss": np.dot(huber_slope, errors - 0.5 * huber_slope) / size}
 
 
-def gradients_for(learner: Any) -> dict[str, Gradient]:
-    """The written-out gradient for each of a built-in learner's networks."""
-    written: dict[type, Any] = {
-        OnPolicyLearner: _OnPolicy,
-        SACLearner: _SAC,
-        DeterministicLearner: _Deterministic,
-        DQNLearner: _DQN,
-    }
-    for kind, make in written.items():
-        if isinstance(learner, kind):
-            made = make(learner)
-            return {
-                name: getattr(made, name) for name in ("actor", "critic") if hasattr(made, name)
-            }
-    return {}
+_WRITTEN: dict[type, Any] = {
+    PPOLearner: _OnPolicy,
+    A2CLearner: _OnPolicy,
+    SACLearner: _SAC,
+    DDPGLearner: _Deterministic,
+    TD3Learner: _Deterministic,
+    DQNLearner: _DQN,
+}
+
+
+def gradients_for(learner: BaseLearner[Any]) -> dict[str, Gradient]:
+    """A written-out gradient for each loss. None for a subclass, or for a layer that has none."""
+    modules = (inner for each in learner._optimizers.values() for inner in each.module.modules())
+    networks = (module for module in modules if isinstance(module, Network))
+    if type(learner) not in _WRITTEN or not all(map(can_tape, networks)):
+        return {}
+    written = _WRITTEN[type(learner)](learner)
+    return {name: getattr(written, name) for name in learner._trained_by}

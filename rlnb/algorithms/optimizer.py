@@ -8,21 +8,23 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rlnb.algorithms import Diverged
+from rlnb.algorithms.core import Diverged
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
-class Weights:
+class Optimizer:
     """A network's trainable parameters, their gradients, and Adam's state."""
 
     def __init__(self, name: str, module: nn.Module, max_norm: float | None, eps: float) -> None:
         self.name, self.module, self._max_norm, self._eps = name, module, max_norm, eps
         self.parameters = [p for p in module.parameters() if p.requires_grad]
+        if not self.parameters:
+            raise TypeError(f"the network {name!r} has nothing to train. Pass it to add_state.")
         self.values = _flatten(self.parameters)
         self.gradients = torch.zeros_like(self.values)
-        for parameter, view in _views(self.gradients, self.parameters):
-            parameter.grad = view
+        self._views = _views(self.gradients, self.parameters)
+        self.clear_gradients()
         self._mean, self._square = torch.zeros_like(self.values), torch.zeros_like(self.values)
         self._steps = self.values.new_zeros(())
         # On the CPU, NumPy's calls on the same memory cost a fifth of torch's.
@@ -30,9 +32,17 @@ class Weights:
         self._gradients = self.gradients.numpy() if shared else self.gradients
         self._count = self._steps.numpy() if shared else self._steps
 
-    def differentiate(self, loss: Tensor) -> None:
+    @property
+    def is_idle(self) -> bool:
+        return not self._steps.item()
+
+    def clear_gradients(self) -> list[nn.Parameter]:
+        """Get ready for a backward pass, and return the parameters."""
         self.gradients.zero_()
-        torch.autograd.backward(loss, inputs=self.parameters)
+        for parameter, view in self._views:
+            if parameter.grad is not view:  # as after a call of zero_grad() in a loss
+                parameter.grad = view
+        return self.parameters
 
     def step(self, learning_rate: float) -> None:
         norm = math.sqrt(self._gradients.dot(self._gradients))  # type: ignore[arg-type]
@@ -64,16 +74,16 @@ class Weights:
 
 
 class Target(Generic[Module]):
-    """A copy of a network that trails behind it."""
+    """A target network: a copy that follows a trained one slowly."""
 
-    def __init__(self, module: Module, source: Weights) -> None:
-        self.name, self._source = f"target_{source.name}", source
+    def __init__(self, name: str, module: Module, source: Optimizer, tau: float) -> None:
+        self.name, self._source, self._tau = name, source, tau
         self.module = copy.deepcopy(module)
         self._values = _flatten([p for p in self.module.parameters() if p.requires_grad])
         self.module.requires_grad_(False).zero_grad()
 
-    def follow(self, tau: float) -> None:
-        self._values.lerp_(self._source.values, tau)
+    def follow(self) -> None:
+        self._values.lerp_(self._source.values, self._tau)
 
     def tensors(self) -> dict[str, Tensor]:
         return self.module.state_dict()

@@ -1,0 +1,80 @@
+"""What the trainer needs of a learner and of its replay buffer. Importing this loads no torch."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from rlnb.policy.experience import Experience
+from rlnb.policy.spaces import Space
+from rlnb.policy.spec import PolicySpec
+
+Arrays = dict[str, np.ndarray]
+
+
+class Diverged(ArithmeticError):
+    """A number in the learner is no longer finite. The argument names it."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a learner is told of its run."""
+
+    observation_space: Space
+    action_space: Space
+    steps: int
+    n_envs: int
+    seed: int
+    device: str = "cpu"
+    stale: bool = False  # whether experience may come from an older policy
+    warn: Callable[[str], None] = warnings.warn  # passes a warning on to the user
+
+
+class Replay(Protocol):
+    """Rows that never change, numbered from the run's first. It holds `first` up to `stop`."""
+
+    first: int
+    stop: int
+    row_bytes: int
+
+    def rows(self, first: int, most: int) -> Arrays:
+        """The rows from `first` on: `most` of them, or fewer but at least one."""
+
+    def restore(self, rows: Arrays, after_gap: bool) -> None:
+        """Append saved rows. `after_gap` says that those just before them were lost."""
+
+
+class Learner(Protocol):
+    """The names are long, since they share a class with the helpers of users' subclasses."""
+
+    settings: Any
+    updates: int
+
+    def observe_steps(self, experience: Experience) -> None:
+        """Count experience, whether or not it will be learned from."""
+
+    def learn_from(self, experience: Experience) -> None:
+        """Learn at least all that the next policy depends on."""
+
+    def policy_spec(self) -> PolicySpec:
+        """A copy of the policy as it is now."""
+
+    def finish_learning(self) -> None:
+        """Learn the rest, while the workers collect. Only `policy_spec` may come before this."""
+
+    def estimate_returns(self, rows: np.ndarray, choices: np.ndarray | None = None) -> np.ndarray:
+        """The critic's values of observations, or of choices there, in the environment's units."""
+
+    def take_statistics(self) -> dict[str, float]:
+        """The mean of each statistic since the last call."""
+
+    def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:
+        """Everything but the replay buffer, as JSON and arrays."""
+
+    def restore_state(self, values: dict[str, Any], arrays: Arrays) -> None:
+        """The reverse of `checkpoint_state`."""
+
+    def checkpointed_replay(self) -> Replay | None:
+        """The buffer that a checkpoint saves and restores row by row."""
