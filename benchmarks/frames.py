@@ -37,7 +37,7 @@ NOISY = ("reward", "q0", "discounted_reward", "key_moves", "keys_found")
 FOLLOW = """
 import sys, rlnb
 from rlnb.widgets.dashboard import Dashboard
-dashboard = Dashboard(rlnb.open_run(sys.argv[1])).start()
+dashboard = Dashboard(rlnb.open_run(sys.argv[1])._control).start()
 sys.stdin.read()
 dashboard.close()
 """
@@ -90,7 +90,7 @@ def measure(episodes: int) -> tuple[float, float]:
 def share_of_a_core(seconds: int = 60) -> float:
     with tempfile.TemporaryDirectory() as folder:
         run = MadeUpRun(Path(folder), 10_000)
-        dashboard = Dashboard(Run(folder)).start()
+        dashboard = Dashboard(Run(folder)._control).start()
         (drawing,) = psutil.Process().children()
 
         def follow(seconds: float) -> float:
@@ -112,9 +112,9 @@ def compare_training(turns: int = 15, seconds: int = 10) -> None:
     def speed(shown: bool) -> float:
         for process in dashboard:
             process.resume() if shown else process.suspend()
-        before = run._status()
+        before = run._control.status()
         time.sleep(seconds)
-        after = run._status()
+        after = run._control.status()
         return (after.steps - before.steps) / (after.time - before.time)
 
     with tempfile.TemporaryDirectory() as folder:

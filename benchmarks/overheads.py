@@ -59,7 +59,7 @@ def checkpoints():
     # A twentieth of the usual updates: the buffer fills sooner, and checkpoints weigh more.
     agent = rlnb.SAC(updates_per_step=0.05, train_freq=32)
     with trained(Idle, agent, steps=1e6, workers=2, seed=0) as run:
-        status = run._status()
+        status = run._control.status()
     share = status.checkpoint_seconds / status.time
     figure = f"{status.checkpoint_seconds:.2f} s of {status.time:.0f} s: {share:.1%}"
     yield "checkpoints, a million transitions of 100 floats", figure
@@ -125,7 +125,7 @@ def memory():
 
 def megabytes(kernel_process, run):
     groups = {
-        "a worker": [psutil.Process(run._status().workers[0]["pid"])],
+        "a worker": [psutil.Process(run._control.status().workers[0]["pid"])],
         "the trainer": [psutil.Process(run._store.lease().holder().pid)],
         "the kernel": [kernel_process],
         "all processes": [kernel_process, *kernel_process.children(recursive=True)],

@@ -62,7 +62,7 @@ def rows():
         tempfile.TemporaryDirectory() as tickets,
         trained(one_slow, "ppo", steps=20_000, env_kwargs={"tickets": tickets}, **options) as run,
     ):
-        used = run.steps / run._status().time * (1 - run.updates.discarded.mean())
+        used = run.steps / run._control.status().time * (1 - run.updates.discarded.mean())
         apart = run.workers.speed.sum()
     figures = f"{used:.0f} learned from; the workers' own speeds add up to {apart:.0f}"
     yield "async PPO, 4 workers, one 5 times slower", figures, f"{used / apart:.0%}"
@@ -75,10 +75,10 @@ def async_sac(wait):
     agent = rlnb.SAC(learning_starts=0)
     options = {"steps": 4000, "workers": 2, "env_kwargs": {"env": "Pendulum-v1", "wait": wait}}
     with trained(Slow, agent, seed=0, **options) as run:
-        status = run._status()
+        status = run._control.status()
         collecting, learning = status.collect_seconds, status.learn_seconds
     with trained(Slow, agent, seed=0, mode="async", **options) as run:
-        both = run._status().time
+        both = run._control.status().time
     figures = (
         f"{both:.1f} s; in sync mode collecting takes {collecting:.1f} s, learning {learning:.1f} s"
     )

@@ -37,10 +37,10 @@ PRODUCTS = {"PPO": 6 * 10 / 256, "SAC": 16, "DDPG": 10}  # forward and back, for
 @contextmanager
 def ours(algorithm, env, width, settings, threads):
     def turn():
-        before = run._status()
+        before = run._control.status()
         run.resume(wait=False, show=False)
         time.sleep(1.5)
-        after = run.pause()._status()
+        after = run.pause()._control.status()
         return (after.steps - before.steps) / (after.time - before.time)
 
     agent = getattr(rlnb, algorithm)(hidden=(width, width), **settings)

@@ -24,7 +24,7 @@ _HOMES = {
     "Policy": "policy.policy",
     "Run": "api.run",
     "SAC": "algorithms.settings",
-    "Slurm": "cluster.slurm",
+    "Slurm": "config.slurm",
     "TD3": "algorithms.settings",
     "TrainingError": "api.run",
     "Transition": "stats.callbacks",
@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from rlnb.api.run import open_run as open_run
     from rlnb.api.train import start as start
     from rlnb.api.train import train as train
-    from rlnb.cluster.slurm import Slurm as Slurm
+    from rlnb.config.slurm import Slurm as Slurm
     from rlnb.config.when import When as When
     from rlnb.designer import Designer as Designer
     from rlnb.experiments.compare import compare as compare

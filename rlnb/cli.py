@@ -1,15 +1,18 @@
 """The command line: rlnb train, status, stop, resume and plot."""
 
 import argparse
-import ast
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import rlnb
-from rlnb._util.arguments import choice
+from rlnb._util.arguments import choice, literal
+from rlnb.api.run import control_of
+from rlnb.config.algorithm import as_algorithm
+from rlnb.config.options import OPTIONS
+from rlnb.store.code import import_object
 
 EXIT_CODES = """exit codes:
   0    done as asked
@@ -17,24 +20,6 @@ EXIT_CODES = """exit codes:
   2    a wrong argument, or no such run
   3    train or resume was stopped before it had finished
   130  interrupted"""
-
-# Options that go to `train` as they are: how to read each, and its help.
-_OPTIONS: dict[str, tuple[Any, str]] = {
-    "steps": (float, "environment steps in all, such as 1e6"),
-    "workers": (int, "worker processes (default: one for each CPU, up to n_envs)"),
-    "n_envs": (int, "copies of the environment in all (default: 8)"),
-    "mode": (str, "sync or async (default: sync)"),
-    "seed": (int, "the run's seed (default: drawn)"),
-    "eval_every": (float, "steps between evaluations (default: none)"),
-    "eval_episodes": (int, "episodes in an evaluation (default: 10)"),
-    "checkpoint_seconds": (float, "time between checkpoints (default: 60)"),
-    "on_error": (str, "stop or continue (default: stop)"),
-    "step_timeout": (float, "seconds that a step may take (default: 600)"),
-    "cluster": (str, "a Dask scheduler's address"),
-    "device": (str, "the learner's torch device (default: cpu)"),
-    "threads": (int, "the learner's maths threads (default: 1)"),
-}
-_FIXED = ("n_envs", "seed")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,12 +55,15 @@ def _parser() -> argparse.ArgumentParser:
     train, plot = made["train"], made["plot"]
     train.add_argument("env", help="a Gymnasium id, or a class or factory as MODULE:NAME")
     train.add_argument(
-        "algorithm", nargs="?", default="ppo", help="ppo, a2c, dqn, ddpg, td3 or sac"
+        "algorithm",
+        nargs="?",
+        default="ppo",
+        help="ppo, a2c, dqn, ddpg, td3, sac, or your own as MODULE:NAME",
     )
     train.add_argument("--folder", help="the run folder (default: a new one in runs/)")
     _add_list(train, "--set", "NAME=VALUE", "a setting of the algorithm, such as gamma=0.98")
-    _add_training_options(train, skipped=())
-    _add_training_options(made["resume"], skipped=_FIXED)
+    _add_training_options(train, resuming=False)
+    _add_training_options(made["resume"], resuming=True)
     plot.add_argument(
         "-o", "--output", help="a .png, .pdf or .svg file (default: plot.png in the run)"
     )
@@ -87,23 +75,27 @@ def _add_list(parser: argparse.ArgumentParser, flag: str, value: str, text: str)
     parser.add_argument(flag, metavar=value, action="append", help=f"{text}; may be repeated")
 
 
-def _add_training_options(parser: argparse.ArgumentParser, skipped: Sequence[str]) -> None:
-    for name, (kind, text) in _OPTIONS.items():
-        if name not in skipped:
-            parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
-    _add_list(parser, "--env-kwarg", "NAME=VALUE", "an argument for the environment")
-    _add_list(parser, "--track", "NAME", "a statistic to read at each episode's end")
-    _add_list(parser, "--callback", "MODULE:NAME", "a function of an episode")
-    _add_list(parser, "--stop-when", "RULE", "a rule such as 'reward>=475' or 'error<=0.1'")
+def _add_training_options(parser: argparse.ArgumentParser, resuming: bool) -> None:
+    for name, option in OPTIONS.items():
+        if not (flag := option.flag) or (resuming and option.fixed):
+            continue
+        default = "" if resuming or option.default is None else f" Default: {option.default}."
+        text = (flag.help or option.help) + (" May be repeated." if flag.repeated else default)
+        parser.add_argument(
+            flag.name or f"--{name.replace('_', '-')}",
+            dest=name,
+            metavar=flag.form,
+            action="append" if flag.repeated else "store",
+            help=text.replace("`", "").replace("%", "%%"),
+        )
     parser.add_argument("--detach", action="store_true", help="return at once; the run goes on")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
 
 
 def _train(arguments: argparse.Namespace) -> int:
     """Train an agent."""
-    from rlnb.config.options import as_algorithm
-
-    algorithm = type(as_algorithm(arguments.algorithm))(**_assignments(arguments.set or []))
+    named = _imported(arguments.algorithm) if ":" in arguments.algorithm else arguments.algorithm
+    algorithm = as_algorithm(named).with_changes(**dict(map(_assignment, arguments.set or [])))
     begin = rlnb.start if arguments.detach else rlnb.train
     run = begin(_env(arguments.env), algorithm, folder=arguments.folder, **_options(arguments))
     return _outcome(run)
@@ -113,14 +105,14 @@ def _resume(arguments: argparse.Namespace) -> int:
     """Go on from a pause or from the last checkpoint."""
     run, options = rlnb.open_run(arguments.folder), _options(arguments)
     if run.state == "paused" and (run.settings["detach"] or not arguments.detach):
-        del options["detach"]  # no change, so its workers may stay
+        del options["detach"]  # With no option changed, the paused workers stay.
     return _outcome(run.resume(wait=not arguments.detach, **options))
 
 
 def _status(arguments: argparse.Namespace) -> int:
     """Say how a run is doing."""
     run = rlnb.open_run(arguments.folder)
-    status, total = run._status(), run.settings.get("steps")
+    status, total = control_of(run).status(), run.settings.get("steps")
     of_total = f" of {total:,}" if isinstance(total, int) else ""
     print(run.folder)
     print(f"{status.state}: {status.steps:,}{of_total} steps, {status.episodes:,} episodes")
@@ -156,32 +148,26 @@ def _outcome(run: "rlnb.Run") -> int:
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
-    lists = {
-        "env_kwargs": arguments.env_kwarg and _assignments(arguments.env_kwarg),
-        "track": arguments.track,
-        "callbacks": arguments.callback and list(map(_imported, arguments.callback)),
-        "stop_when": arguments.stop_when and list(map(_rule, arguments.stop_when)),
-    }
-    given = {name: getattr(arguments, name, None) for name in _OPTIONS} | lists
-    options = {name: value for name, value in given.items() if value is not None}
+    options: dict[str, Any] = {}
+    for name, option in OPTIONS.items():
+        if (flag := option.flag) and (typed := getattr(arguments, name, None)) is not None:
+            parse = _PARSERS[flag.form]
+            options[name] = list(map(parse, typed)) if flag.repeated else parse(typed)
+            if parse is _assignment:
+                options[name] = dict(options[name])
     # None leaves it to the cluster: a Slurm job outlives the command, and a local run does not.
     return {**options, "detach": arguments.detach or None, "show": not arguments.quiet}
 
 
-def _assignments(texts: list[str]) -> dict[str, Any]:
-    values = {}
-    for text in texts:
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not equals:
-            raise ValueError(f"{text!r} should be NAME=VALUE, such as gamma=0.98.")
-        words = {"true": True, "false": False, "none": None}
-        try:
-            values[name] = (
-                words[value.lower()] if value.lower() in words else ast.literal_eval(value)
-            )
-        except (ValueError, SyntaxError):
-            values[name] = value
-    return values
+def _value(text: str) -> Any:
+    return int(text) if text.isdecimal() else literal(text)  # A seed may be padded, as in 007.
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} should be NAME=VALUE, such as gamma=0.98.")
+    return name.strip(), literal(value)
 
 
 def _rule(text: str) -> "rlnb.When":
@@ -205,8 +191,6 @@ def _env(text: str) -> Any:
 
 
 def _imported(text: str) -> Any:
-    from rlnb.store.code import import_object
-
     module, _, name = text.rpartition(":")
     try:
         return import_object(f"{module.removesuffix('.py')}:{name}")
@@ -215,3 +199,13 @@ def _imported(text: str) -> Any:
             f"{text!r} cannot be imported: {error}. Write MODULE:NAME, such as plant:Tank for the "
             "class Tank in plant.py in this folder."
         ) from None
+
+
+# How to parse each form of value that an option's `Flag` can have.
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "VALUE": _value,
+    "NAME": str,
+    "NAME=VALUE": _assignment,
+    "MODULE:NAME": _imported,
+    "RULE": _rule,
+}

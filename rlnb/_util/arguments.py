@@ -1,8 +1,11 @@
 """Checks on arguments, whose errors name the argument and what would do."""
 
+import ast
 import math
+import os
 from collections.abc import Collection, Iterable
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from rlnb._util.wording import listing, suggest
@@ -35,10 +38,25 @@ def flag(name: str, value: Any) -> bool:
     return value
 
 
+def check_path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, not {value!r:.80}.")
+    return Path(value)
+
+
 def choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name}={value!r:.80} is not known. {suggest(value, choices)}")
     return value
+
+
+def literal(text: str) -> Any:
+    """Python's value for what was typed, or else the text itself. Nothing is executed."""
+    text, words = text.strip(), {"true": True, "false": False, "none": None}
+    try:
+        return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
 
 
 def only_known(given: Iterable[str], known: Collection[str], owner: str) -> None:

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rlnb._util.arguments import flag, whole
+from rlnb.config.env import check_env_kwargs
 from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import describe, difference
 from rlnb.stats.recorder import check_callbacks, check_track, unknown_track
 from rlnb.store.tables import COLUMNS
-from rlnb.worker.building import check_env_kwargs, is_instance, make_env
+from rlnb.worker.building import is_instance, make_env
 from rlnb.worker.guarded_env import GuardedEnv
 
 if TYPE_CHECKING:

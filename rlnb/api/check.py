@@ -10,17 +10,17 @@ from textwrap import indent
 from typing import Any
 
 from rlnb.algorithms.settings import check_fit
-from rlnb.config.options import Settings, as_algorithm, new_settings
+from rlnb.config.algorithm import as_algorithm
+from rlnb.config.run import RunConfig, new_config
 from rlnb.policy.actions import actions_of
 from rlnb.policy.spaces import Space, Unfit, build
 from rlnb.store.failure import Failed
 from rlnb.worker.building import Unsendable
 from rlnb.worker.inspection import TRIALS, Finding, random_actions
-from rlnb.worker.job import job_from
 from rlnb.worker.launchers import as_subprocess
 from rlnb.worker.supervisor import Link, Supervised, ask
 
-_STEP_TIMEOUT = 60  # a check is for seconds; a run's ten minutes would hide a hang
+_STEP_TIMEOUT = 60  # A check should take seconds, so it does not wait ten minutes on a hang.
 _MARKS = {"ok": ("✓", "#009E73"), "warning": ("!", "#E69F00"), "problem": ("✗", "#D55E00")}
 
 
@@ -77,14 +77,14 @@ def check(env: Any, algorithm: Any = "ppo", **options: Any) -> Report:
     for name in ("folder", "show", "cluster"):
         options.pop(name, None)
     try:
-        settings = new_settings(env, algorithm, options)
+        config = new_config(env, algorithm, options)
     except (Unsendable, Unfit) as error:
         return Report(
             type(getattr(env, "unwrapped", env)).__name__, (Finding("problem", str(error)),)
         )
-    subject = f"{settings['env'].name} with {settings['algorithm']['name'].upper()}"
-    with _worker(settings["step_timeout"]) as worker:
-        return Report(subject, tuple(_findings(worker, settings, algorithm)))
+    subject = f"{config.env.name} with {config.algorithm.label}"
+    with _worker(config.step_timeout) as worker:
+        return Report(subject, tuple(_findings(worker, config, algorithm)))
 
 
 def ask_for_spaces(env: Any, options: dict[str, Any]) -> list[Space] | None:
@@ -92,7 +92,7 @@ def ask_for_spaces(env: Any, options: dict[str, Any]) -> list[Space] | None:
 
     None if the environment cannot be built: `check` then says why.
     """
-    job = job_from(new_settings(env, "ppo", options))
+    job = new_config(env, "ppo", options).for_workers()
     with _worker(_STEP_TIMEOUT) as worker, suppress(Failed):
         return list(map(build, ask(worker, "start", job, 0, {0: 0}, "check").spaces.values()))
     return None
@@ -106,10 +106,10 @@ def _worker(step_timeout: float | None) -> Iterator[Link]:
             yield worker
 
 
-def _findings(worker: Link, settings: Settings, algorithm: Any) -> Iterator[Finding]:
+def _findings(worker: Link, config: RunConfig, algorithm: Any) -> Iterator[Finding]:
     doing = "The environment cannot be set up in a worker."
     try:
-        hello = ask(worker, "start", job_from(settings), 0, {0: 0, 1: 0}, "check")
+        hello = ask(worker, "start", config.for_workers(), 0, {0: 0, 1: 0}, "check")
         observations, actions = map(build, hello.spaces.values())
         yield Finding("ok", f"Built in a worker. Observations: {observations}. Actions: {actions}.")
         try:
@@ -119,13 +119,13 @@ def _findings(worker: Link, settings: Settings, algorithm: Any) -> Iterator[Find
             try:
                 actions_of(actions)
             except Unfit:
-                return  # there are no legal actions to try
+                return  # There are no legal actions to try.
         for trial in TRIALS:
             doing = f"The worker was lost while trying {trial.__name__.replace('_', ' ')}."
             findings = ask(worker, "inspect", trial)
             yield from findings
             if trial is random_actions and any(finding.failure for finding in findings):
-                return  # the other trials would only find the same again
+                return  # The other trials would find the same failure.
     except Failed as failed:
         yield Finding("problem", doing, failed.failure)
 

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from rlnb._util.processes import import_from
+from rlnb.config.run import RunConfig
 from rlnb.policy.actions import actions_of
 from rlnb.policy.spaces import Unfit
-from rlnb.store import code
 from rlnb.store.failure import Failed, Failure
 from rlnb.store.folder import RunFolder
 from rlnb.worker.activity import Activity
 from rlnb.worker.diagnosis import is_ours
 from rlnb.worker.guarded_env import MOST_REPLAYED, GuardedEnv
-from rlnb.worker.job import job_from
 
 
 def replay(store: RunFolder, failures: list[Failure]) -> None:
@@ -31,19 +30,19 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
             f"a bad value within the first {MOST_REPLAYED:,} steps of an episode; a crash or a "
             "hang would take this process with it. print(run.failures[-1]) shows what is known."
         )
-    job = job_from(code.read_all(store.settings(), store.code))
+    job = RunConfig.read(store).for_workers()
     import_from(job.paths)
     try:
         evaluating = failure.env_index is None
-        player = job.player(failure.env_index or 0, Activity(), statistics=not evaluating)
+        guarded = job.player(failure.env_index or 0, Activity(), statistics=not evaluating)
     except Failed as failed:
         raise failed.__cause__ or failed from None
     try:
-        with _keeping_frame(getattr(player.env, "unwrapped", player.env)) as frames:
-            steps = _play(player, failure.seed, failure.episode_actions)
-    except Exception as error:  # the environment stays open, for the debugger to look at
+        with _keeping_frame(getattr(guarded.env, "unwrapped", guarded.env)) as frames:
+            steps = _play(guarded, failure.seed, failure.episode_actions)
+    except Exception as error:  # The environment stays open, for the debugger to look at.
         raise _from_the_users_code(error, frames) from error.__cause__
-    getattr(player.env, "close", lambda: None)()
+    getattr(guarded.env, "close", lambda: None)()
     print(
         f"The failure did not recur in {steps} steps with the same seed and actions. Either it is "
         "mended, or it depends on something else: a global random generator, state kept from "
@@ -51,14 +50,14 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
     )
 
 
-def _play(player: GuardedEnv, seed: int, actions: tuple[Any, ...]) -> int:
-    legal = actions_of(player.env.action_space)
-    player.reset(seed, player.layout.empty())
+def _play(guarded: GuardedEnv, seed: int, actions: tuple[Any, ...]) -> int:
+    legal = actions_of(guarded.env.action_space)
+    guarded.reset(seed, guarded.layout.empty())
     for action in legal.each(np.array(actions, legal.dtype).reshape(-1, *legal.shape)):
-        if player.step(action, player.layout.empty())[2]:
-            player.statistics()
+        if guarded.step(action, guarded.layout.empty())[2]:
+            guarded.statistics()
             break
-    return player.recorder.length
+    return guarded.recorder.length
 
 
 @contextmanager
@@ -82,7 +81,7 @@ def _keeping_frame(env: Any) -> Iterator[list[FrameType]]:
 def _from_the_users_code(error: Exception, frames: list[FrameType]) -> Exception:
     """The error, with a traceback that starts and ends in the user's code."""
     if isinstance(error, Unfit) and frames:
-        # A guard objects to a value only once step() has returned it, so go back in there.
+        # A bad value is found only after step() has returned, so point at that finished frame.
         inside = TracebackType(None, frames[0], frames[0].f_lasti, frames[0].f_lineno)
         return ValueError(error.message).with_traceback(inside)
     entry = error.__traceback__

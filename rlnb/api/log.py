@@ -66,13 +66,15 @@ class Log:
                 f"env must be one gymnasium.Env, not {env!r:.80}. For a vector environment, wrap "
                 "each copy inside its factory: lambda: log.wrap(make_env())."
             )
-        return _Recording(env, self, check_track(track), copy.deepcopy(check_callbacks(callbacks)))
+        return _RecordedEnv(
+            env, self, check_track(track), copy.deepcopy(check_callbacks(callbacks))
+        )
 
     def _post(self, table: str, row: dict[str, Any], **about: Any) -> None:
         inbox.post(self._folder, {"posted": time.time(), "table": table, "row": row, **about})
 
 
-class _Recording(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], log: Log, track: Any, callbacks: Any) -> None:
         super().__init__(env)
         self._log, self._recorder = log, Recorder(env, track, callbacks)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
-from rlnb.api.run import Run
+from rlnb.api.control import RunControl
+from rlnb.api.reader import RunReader
 from rlnb.store.tables import TableReader
 
 
@@ -16,17 +17,17 @@ def in_notebook() -> bool:
     return getattr(shell, "kernel", None) is not None
 
 
-def check_show(show: Any) -> Any:
+def check_show(name: str, show: Any) -> Any:
     if not isinstance(show, bool):
         from rlnb.figures import check_panels
 
         if show is None:
-            raise TypeError("show must be True, False or a list of panels, not None.")
+            raise TypeError(f"{name} must be True, False or a list of panels, not None.")
         check_panels(show)
     return show
 
 
-def show_live(run: Run, show: Any, blocking: bool = False) -> Any:
+def show_live(run: RunControl, show: Any, blocking: bool = False) -> Any:
     """The dashboard, if it is wanted and there is a notebook to show it."""
     if show is False or not in_notebook():
         return None
@@ -36,7 +37,7 @@ def show_live(run: Run, show: Any, blocking: bool = False) -> Any:
 
 
 @contextmanager
-def following(run: Run, show: Any) -> Iterator[None]:
+def following(run: RunControl, show: Any) -> Iterator[None]:
     """Show the run for as long as the block keeps the caller busy."""
     display = show_live(run, show, blocking=True) or (None if show is False else _Bar(run))
     try:
@@ -47,15 +48,15 @@ def following(run: Run, show: Any) -> Iterator[None]:
 
 
 class _Bar:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunReader) -> None:
         from tqdm import tqdm
 
-        self._run, self._reader = run, TableReader(run._store.tables, "episodes")
+        self._run, self._reader = run, TableReader(run.store.tables, "episodes")
         self._rewards: list[float] = []
         self._told: set[str] = set()
-        total = run.settings.get("steps")
+        total = run.store.settings().get("steps")
         total = total if isinstance(total, int | float) else None
-        self._bar = tqdm(total=total, initial=run.steps, unit="step", unit_scale=True)
+        self._bar = tqdm(total=total, initial=run.status().steps, unit="step", unit_scale=True)
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
@@ -67,18 +68,18 @@ class _Bar:
         self._bar.close()
 
     def _follow(self) -> None:
-        # A log file gets every redraw as a line, so it gets few.
+        # In a log file each redraw becomes a line, so the bar is redrawn rarely there.
         while not self._done.wait(0.25 if sys.stderr.isatty() else 5):
             self._update()
 
     def _update(self) -> None:
-        status = self._run._status()
+        status = self._run.status()
         self._reader.rewound()
         for rows in self._reader.blocks():
             rewards = [row["reward"] for row in rows if row.get("reward") is not None]
             self._rewards = [*self._rewards, *rewards][-20:]
-        for topic, note in status.notes.items():
-            if topic not in self._told and not topic.startswith("warning"):  # `wait` warns of those
+        for topic, note in status.notes.items():  # `Run.wait` passes on those that are warnings.
+            if topic not in self._told and not topic.startswith("warning"):
                 self._told.add(topic)
                 self._bar.write(note, file=sys.stderr)
         reward = f"reward {fmean(self._rewards):.4g}" if self._rewards else "no episode yet"

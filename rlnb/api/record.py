@@ -12,12 +12,11 @@ from typing import Any
 
 from rlnb.api.log import Log
 from rlnb.api.progress import check_show, following
-from rlnb.api.train import new_folder
-from rlnb.config.options import timestamp
+from rlnb.api.run import control_of
 from rlnb.stats.recorder import unknown_track
 from rlnb.stats.values import check_count, column
 from rlnb.store.failure import Failure, failure_to_json
-from rlnb.store.folder import RunFolder, State, Status
+from rlnb.store.folder import RunFolder, State, Status, new_folder, timestamp
 from rlnb.store.inbox import Inbox
 from rlnb.store.tables import Row, TableWriter
 from rlnb.worker.diagnosis import diagnose
@@ -42,22 +41,22 @@ def record(
         settings: What describes this run, for `rlnb.compare`. "steps" is the total for progress.
         show: False for silence, or a list of panels.
     """
-    show, described = check_show(show), _describe(settings)
+    show, described = check_show("show", show), _describe(settings)
     store = new_folder(folder, "recorded")
-    scribe = _Scribe(store)
+    recording = _Recording(store)
     store.write_settings({"created": timestamp(), "recorded": True, **described})
     log = Log(store.path)
-    with following(log.run, show):
+    with following(control_of(log.run), show):
         try:
             yield log
         except KeyboardInterrupt:
-            scribe.end("stopped", "Stopped by an interrupt.")
+            recording.end("stopped", "Stopped by an interrupt.")
             raise
         except BaseException as error:
             failure = diagnose(error, "learner", "It was raised in the block of rlnb.record.")
-            scribe.end("failed", failure.summary, failure)
+            recording.end("failed", failure.summary, failure)
             raise
-        scribe.end("finished", "The recording has ended.")
+        recording.end("finished", "The recording has ended.")
 
 
 def _describe(settings: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -75,7 +74,7 @@ def _describe(settings: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(json.loads(text, parse_constant=str))
 
 
-class _Scribe:
+class _Recording:
     """Holds the folder in a trainer's place, and moves rows from the inbox to the tables."""
 
     def __init__(self, store: RunFolder) -> None:
@@ -98,7 +97,7 @@ class _Scribe:
         self._thread.join()
         self._inbox.seal()
         self._try_merging()
-        if not self._error:  # otherwise it holds rows that the tables lack
+        if not self._error:  # After an error, the inbox holds rows that the tables lack.
             self._inbox.remove()
         own_error = None if failure else self._error
         if own_error:
@@ -123,7 +122,7 @@ class _Scribe:
 
     def _try_merging(self) -> None:
         status = self._status
-        if isinstance(self._error, OSError):  # a disk may come back, and the rows have waited
+        if isinstance(self._error, OSError):  # The disk may be back, and the rows are still there.
             self._error, status.notes = None, {}
         try:
             self._lease.beat()

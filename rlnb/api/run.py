@@ -3,26 +3,27 @@
 import time
 import warnings
 from collections.abc import Generator, Sequence
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlnb._util.wording import listing
+from rlnb.api.control import POLL, RunControl
+from rlnb.api.progress import check_show, following, show_live
 from rlnb.store import logs
 from rlnb.store.failure import Failure, failure_from_json
-from rlnb.store.folder import ENDED, RunFolder, State, Status
+from rlnb.store.folder import ENDED, RunFolder, State
 from rlnb.store.tables import read_table
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from rlnb.cluster.watcher import SlurmJob, Watcher
+    from rlnb.cluster.watcher import SlurmJob
     from rlnb.policy.policy import Policy
     from rlnb.store.frames import LiveFrame
 
-JOB_RECORD = "cluster/job.json"  # there while the run's newest trainer is a Slurm job
-POLL = 0.05  # seconds between looks at the status
 WORKER_COLUMNS = ("worker", "host", "pid", "steps", "speed", "restarts", "last_heard")
 
 
@@ -30,7 +31,7 @@ class TrainingError(RuntimeError):
     """A run failed. The text is the diagnosis, and `.run` is the run."""
 
     def __init__(self, run: "Run") -> None:
-        super().__init__(f"{run.failure or run.reason}\n\n{reopening(run)}")
+        super().__init__(f"{run.failure or run.reason}\n\n{control_of(run).reopening()}")
         self.run = run
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,15 +51,15 @@ class Run:
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         self._store = RunFolder.open(Path(folder).expanduser())
+        self._control = RunControl(self._store)
         self._frames: dict[str, LiveFrame] = {}
         self._warned: set[str] = set()
-        self._known_watcher: Watcher | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Run, (self.folder,)
 
     def __repr__(self) -> str:
-        status = self._status()
+        status = self._control.status()
         return f"<Run {self.folder.name}: {status.state}, {status.steps:,} steps>"
 
     @property
@@ -74,17 +75,17 @@ class Run:
     @property
     def state(self) -> State:
         """One of queued, starting, running, paused, finished, stopped and failed."""
-        return self._status().state
+        return self._control.status().state
 
     @property
     def reason(self) -> str:
         """Why the run ended, in a sentence. Empty until then."""
-        return self._status().reason
+        return self._control.status().reason
 
     @property
     def steps(self) -> int:
         """Environment steps so far, over all workers."""
-        return self._status().steps
+        return self._control.status().steps
 
     @property
     def episodes(self) -> "pd.DataFrame":
@@ -106,18 +107,18 @@ class Run:
         """A row for each worker. `speed` is its steps a second while it is collecting."""
         import pandas as pd
 
-        frame = pd.DataFrame(self._status().workers, columns=WORKER_COLUMNS)
+        frame = pd.DataFrame(self._control.status().workers, columns=WORKER_COLUMNS)
         return frame.assign(last_heard=pd.to_datetime(frame.last_heard, unit="s", utc=True))
 
     @property
     def failure(self) -> Failure | None:
         """The cause that ended the run, or None. Print it for the diagnosis."""
-        return self._status().failure
+        return self._control.status().failure
 
     @property
     def failures(self) -> list[Failure]:
         """Every recorded failure, oldest first, those that training survived too."""
-        self._catch_up()
+        self._control.refresh()
         recorded = [failure_from_json(row) for row in read_table(self._store.tables, "failures")]
         last = self.failure  # a trainer that was killed did not record its own death
         return [*recorded, last] if last and last not in recorded[-1:] else recorded
@@ -125,12 +126,12 @@ class Run:
     @property
     def job(self) -> "SlurmJob | None":
         """On Slurm, the job's `id`, `state`, `nodes`, `reason` for waiting and `script`."""
-        watcher = self._watcher()
+        watcher = self._control.watcher()
         return watcher.job() if watcher else None
 
     def logs(self) -> str:
         """What the trainer, each worker and the scheduler printed; the end of it, if long."""
-        self._catch_up()
+        self._control.refresh()
         paths = sorted(self._store.logs.glob("*.log"), key=lambda p: (len(p.stem), p.stem))
         texts = {path.stem: logs.read(path).rstrip() for path in paths}
         return "\n\n".join(f"=== {name} ===\n{text}" for name, text in texts.items() if text)
@@ -157,12 +158,14 @@ class Run:
     def pause(self) -> "Run":
         """Hold training after the current round. The workers stay, and `resume` goes on."""
         self._needs_trainer("be paused")
-        return self._ask("pause", until=(*ENDED, "paused", "queued"))
+        self._control.pause()
+        return self
 
     def stop(self) -> "Run":
         """End the run with a checkpoint, and return once it has ended."""
         self._needs_trainer("be stopped from outside")
-        return self._ask("stop", until=ENDED)
+        self._control.stop()
+        return self
 
     def resume(self, steps: float | None = None, wait: bool = True, **options: Any) -> "Run":
         """Go on from a pause or from the last checkpoint, and return the run.
@@ -174,10 +177,12 @@ class Run:
                 `workers`. The kind of algorithm, its networks, the spaces, `n_envs` and the seed
                 stay. Your imported files are read afresh.
         """
-        from rlnb.api.train import resume
-
         self._needs_trainer("be resumed")
-        return resume(self, wait, options if steps is None else {"steps": steps, **options})
+        show = check_show("show", options.pop("show", True))
+        outcome = self._control.resume(options if steps is None else {"steps": steps, **options})
+        if outcome == "failed":
+            raise TrainingError(self)
+        return follow(self, show, wait) if outcome == "resumed" else self
 
     def policy(self, which: str | int = "last") -> "Policy":
         """The "last" policy, the "best", or the one that `save_when` kept at a given step.
@@ -188,7 +193,7 @@ class Run:
         from rlnb.policy.policy import load_policy
 
         self._needs_trainer("give a policy")
-        self._catch_up()
+        self._control.refresh()
         saved = sorted(int(path.stem[5:]) for path in self._store.policies.glob("step-*"))
         if which not in ("last", "best", *saved):
             choices = listing(map(repr, ["last", "best", *saved]), "or")
@@ -221,14 +226,14 @@ class Run:
         """
         from rlnb.figures import plot_run
 
-        self._catch_up()
+        self._control.refresh()
         return plot_run(self._store, panels, x, smoothing, by_worker)
 
     def show(self, panels: Sequence[Any] | None = None) -> None:
         """Show the live dashboard in a notebook, with the panels that `plot` takes."""
         from rlnb.widgets import show_run
 
-        show_run(self, panels)
+        show_run(self._control, panels)
 
     def replay_failure(self) -> None:
         """Repeat the failing episode in this process, from its seed and actions.
@@ -242,42 +247,17 @@ class Run:
         self._needs_trainer("replay a failure")
         replay(self._store, self.failures)
 
-    def _status(self) -> Status:
-        return (self._watcher() or self._store).status()
-
-    def _watcher(self) -> "Watcher | None":
-        if not (self.folder / JOB_RECORD).exists():
-            return None
-        from rlnb.cluster.watcher import current
-
-        self._known_watcher = current(self._store, self._known_watcher)
-        return self._known_watcher
-
-    def _catch_up(self) -> None:
-        """The folder may be a mirror, which is brought up to date along with the status."""
-        if watcher := self._watcher():
-            watcher.status()
-
     def _table(self, name: str) -> "pd.DataFrame":
         from rlnb.store.frames import LiveFrame
 
-        self._catch_up()
+        self._control.refresh()
         if name not in self._frames:
             self._frames[name] = LiveFrame(self._store.tables, name)
         return self._frames[name].read()
 
-    def _ask(self, request: Any, until: Sequence[str]) -> "Run":
-        if self.state not in ENDED:
-            self._store.request(request)
-            if watcher := self._watcher():
-                watcher.deliver()
-        while self.state not in until:
-            time.sleep(POLL)
-        return self
-
     def _ended_well(self) -> bool:
         """Whether a wait is over. Raises for a failure, and passes on the trainer's warnings."""
-        status = self._status()
+        status = self._control.status()
         if status.state == "failed":
             raise TrainingError(self)
         for topic, note in status.notes.items():
@@ -316,8 +296,27 @@ def list_runs(root: str | PathLike[str] = "runs") -> list[Run]:
     return sorted(runs, key=lambda run: run.settings["created"])
 
 
-def reopening(run: Run) -> str:
-    """The line that gets the run back."""
-    here = Path.cwd()
-    folder = run.folder.relative_to(here) if run.folder.is_relative_to(here) else run.folder
-    return f"Reopen it with: run = rlnb.open_run({folder.as_posix()!r})"
+def control_of(run: Run) -> RunControl:
+    """What a run is read and steered through, for rlnb's own packages."""
+    return run._control
+
+
+def follow(run: Run, show: Any, wait: bool) -> Run:
+    """Show a run that has just been started or resumed, and perhaps wait for its end."""
+    control = control_of(run)
+    if not wait:
+        show_live(control, show)
+        return run
+    # The display outlasts the handler, so that its last picture is of the stopped run.
+    with ExitStack() as display:
+        try:
+            display.enter_context(following(control, show))
+            return run.wait()
+        except KeyboardInterrupt:
+            detached = run.settings["detach"]
+            try:
+                if not detached:
+                    run.stop()
+            finally:
+                print(f"The run {'goes on' if detached else 'has stopped'}. {control.reopening()}")
+            raise

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rlnb.cluster import diagnosis, scheduler
-from rlnb.cluster.slurm import Slurm
+from rlnb.config.slurm import Slurm
 from rlnb.store import logs
 from rlnb.store.failure import Failure, failure_to_json
 from rlnb.store.folder import ENDED, RunFolder, State

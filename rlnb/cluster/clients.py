@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakValueDictionary
 
 from rlnb._util.wording import missing_extra
 from rlnb.cluster import versions
+from rlnb.config.cluster import Dask
 from rlnb.store.failure import Failure
 
 try:
@@ -16,37 +16,11 @@ except ImportError:
 
 dask: Any = distributed  # much of it has no annotations
 _CONNECT_SECONDS = 10
-# Settings hold only the address. The keys stay with the user's own client or cluster.
-_owners: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
-
-
-def address_of(cluster: Any) -> str:
-    if isinstance(cluster, str):
-        address = cluster
-    elif hasattr(cluster, "scheduler_address"):
-        address = cluster.scheduler_address
-    elif cluster.scheduler is None:
-        raise ValueError("cluster is a Dask Client that has been closed. Make a new one.")
-    else:
-        address = cluster.scheduler.address
-    if address.startswith("inproc:"):
-        raise ValueError(
-            "cluster lives inside this process, where the trainer cannot reach it. "
-            "Make it with processes=True."
-        )
-    if not address.rpartition(":")[2].isdigit():
-        raise ValueError(
-            f'cluster={address!r} is not a Dask scheduler\'s address like "tcp://10.0.0.5:8786". '
-            "For Slurm, pass rlnb.Slurm(...)."
-        )
-    if not isinstance(cluster, str):
-        _owners[address] = cluster
-    return str(address)
 
 
 def security_for(address: str) -> Any:
     """That of the client which was passed for this address, or else Dask's configured one."""
-    security = getattr(_owners.get(address), "security", None) or dask.Security()
+    security = getattr(Dask(address).client, "security", None) or dask.Security()
     if address.startswith("tls:") and not security.tls_client_cert:
         raise ValueError(
             f"The cluster at {address} needs TLS keys, and a run stores none. "

@@ -15,9 +15,9 @@ from rlnb.cluster.channel import Gate, comms
 from rlnb.cluster.links import DaskLink
 from rlnb.cluster.relay import Order
 from rlnb.cluster.shipment import FILES, Shipment
+from rlnb.config.run import RunConfig
 from rlnb.store.failure import Failed, Failure
 from rlnb.store.folder import RunFolder
-from rlnb.worker.job import job_from
 
 _RETURN_SECONDS = 60  # for a slot to come back, as when a nanny restarts its Dask worker
 
@@ -44,7 +44,7 @@ class Crew:
         self,
         client: Any,
         folder: RunFolder,
-        settings: dict[str, Any],
+        settings: RunConfig,
         check: Callable[[], None],
         layout: Layout,
     ) -> None:
@@ -160,7 +160,7 @@ class Crew:
             link.send_file(self._folder.path / FILES, name)
         with node.lock:  # the node's other workers wait, lest they fail without naming it
             if not node.done:
-                job = job_from(self._settings)
+                job = self._settings.for_workers()
                 node.failure = trial.failure_of(link, job, self._shipment.versions, link.node)
                 node.done = True
                 link.send(("renew",))

@@ -13,17 +13,16 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rlnb._util.processes import apart, child_environment, python_command
-from rlnb.api.run import JOB_RECORD
 from rlnb.cluster import desk, diagnosis, script
-from rlnb.cluster.choosing import Settings, slurm_of
 from rlnb.cluster.paths import check_paths
 from rlnb.cluster.shipment import FILES, Packing, Shipment
-from rlnb.cluster.slurm import Slurm
 from rlnb.cluster.ssh import Remote
 from rlnb.cluster.watcher import SCRIPT
+from rlnb.config.run import RunConfig
+from rlnb.config.slurm import Slurm
 from rlnb.store import files
 from rlnb.store.failure import Failed, Failure
-from rlnb.store.folder import RunFolder, Status
+from rlnb.store.folder import JOB_RECORD, RunFolder, Status
 from rlnb.store.lease import Lease
 
 _TWINS = "rlnb-runs"  # in the home folder on the host
@@ -37,16 +36,16 @@ class Departure(Protocol):
         """Start the run whose folder the caller holds. If not, the status says why."""
 
 
-def prepare(settings: Settings) -> Departure:
+def prepare(settings: RunConfig) -> Departure:
     """Raise for whatever is known to be wrong before anything is written."""
-    slurm = slurm_of(settings)
-    return ToSlurm(settings, slurm) if slurm else ToDask(settings)
+    cluster = settings.cluster
+    return ToSlurm(settings, cluster) if isinstance(cluster, Slurm) else ToDask(settings)
 
 
 class ToDask:
     """The trainer stays on this machine, and is started like any other."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RunConfig) -> None:
         from rlnb.cluster import clients
 
         self._packing, address = Packing(settings), settings["cluster"]["address"]
@@ -74,7 +73,7 @@ def _exists() -> Any:
 
 
 class ToSlurm:
-    def __init__(self, settings: Settings, slurm: Slurm) -> None:
+    def __init__(self, settings: RunConfig, slurm: Slurm) -> None:
         self._settings, self._slurm, self._packing = settings, slurm, Packing(settings)
         self._remote = remote = Remote(slurm.host) if slurm.host else None
         if remote:

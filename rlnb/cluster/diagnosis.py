@@ -4,7 +4,7 @@ import re
 
 from rlnb.cluster import script
 from rlnb.cluster.scheduler import FORGOTTEN, Report
-from rlnb.cluster.slurm import Slurm
+from rlnb.config.slurm import Slurm
 from rlnb.store import logs
 from rlnb.store.failure import Failure
 

@@ -4,7 +4,7 @@ import os
 import pickle
 import sys
 
-from rlnb.cluster.choosing import slurm_of
+from rlnb.config.cluster import slurm_of
 from rlnb.store.lease import Lease
 from rlnb.trainer.arguments import prepare
 from rlnb.trainer.heartbeat import Heartbeat

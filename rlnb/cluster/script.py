@@ -5,9 +5,9 @@ import shlex
 import sys
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-from rlnb.cluster.slurm import Slurm, seconds_of
+from rlnb.config.run import RunConfig
+from rlnb.config.slurm import Slurm, seconds_of
 
 # What the script prints, so that its log tells how far it got.
 BEGINS = "rlnb: beginning job"
@@ -26,7 +26,7 @@ def cpus_per_node(slurm: Slurm, workers: int, threads: int) -> int:
     )
 
 
-def sbatch_options(slurm: Slurm, settings: dict[str, Any], name: str) -> list[str]:
+def sbatch_options(slurm: Slurm, settings: RunConfig, name: str) -> list[str]:
     limit = seconds_of(str(slurm.time)) if slurm.time else 0
     warning = min(max(limit // 10, 10), 300) if limit else 120
     options = {

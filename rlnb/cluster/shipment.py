@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rlnb.cluster import contents, versions
-from rlnb.store.code import Code
+from rlnb.config.run import RunConfig
 from rlnb.store.files import read_json, write_json
 
 FILES = "cluster/files"
@@ -47,7 +47,7 @@ class Shipment:
 class Packing:
     """Finds what a run needs. Nothing is written until `write`."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: RunConfig) -> None:
         self.directory = Path(settings["directory"])
         self.files: set[Path] = set()
         self.folders = {self.directory}
@@ -57,10 +57,8 @@ class Packing:
         self._names: set[str] = set()
         for path in map(Path, settings["files"] or ()):
             self._add_data(path)
-        own = [settings["algorithm"][name] for name in ("learner", "encoder")]
-        for code in (settings["env"], settings["env_kwargs"], *settings["callbacks"], *own):
-            if isinstance(code, Code):
-                self._follow(contents.of_code(code))
+        for code in settings.codes():
+            self._follow(contents.of_code(code))
 
     def write(self, run_folder: Path) -> Shipment:
         """Copy over an earlier shipment and remove nothing: environments may have written there."""

@@ -5,17 +5,17 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 from rlnb._util.processes import import_from
 from rlnb.cluster import scheduler, trial, versions
-from rlnb.cluster.choosing import Settings, slurm_of
 from rlnb.cluster.shipment import FILES, Shipment
-from rlnb.cluster.slurm import Slurm
+from rlnb.config.run import RunConfig
+from rlnb.config.slurm import Slurm
 from rlnb.store.failure import Failed, Failure
 from rlnb.store.folder import RunFolder
-from rlnb.worker.job import job_from
 from rlnb.worker.supervisor import Link
 
 OpenLink = Callable[[int], Link]
@@ -27,25 +27,24 @@ class Site:
         self._shipment, self._root = Shipment.read(folder.path), folder.path / FILES
 
     @contextmanager
-    def workers(self, settings: Settings) -> Iterator[OpenLink | None]:
+    def workers(self, settings: RunConfig) -> Iterator[tuple[list[str], OpenLink | None]]:
         """Move into the shipped files, and say how to start a worker; None for the usual way."""
         paths = self._shipment.paths_in(self._root)
-        slurm = slurm_of(settings)
+        slurm = settings.cluster if isinstance(settings.cluster, Slurm) else None
         if slurm:
             self._check_first_node(slurm)
         os.chdir(self._root / self._shipment.directory)
         if slurm and slurm.nodes == 1:
-            settings["paths"] = paths
-            self._try_here(settings)
-            yield None
+            self._try_here(replace(settings, paths=paths))
+            yield paths, None
             return
-        settings["paths"] = []  # each relay knows where its own copy is
-        with self._on_dask(settings, slurm) as open_link:
+        # Each relay knows where its own copy is, so the workers get no paths.
+        with self._on_dask(replace(settings, paths=[]), slurm) as open_link:
             import_from(paths)  # for a learner or an encoder of the user's
-            yield open_link
+            yield [], open_link
 
     @contextmanager
-    def _on_dask(self, settings: Settings, slurm: Slurm | None) -> Iterator[OpenLink]:
+    def _on_dask(self, settings: RunConfig, slurm: Slurm | None) -> Iterator[OpenLink]:
         from rlnb.cluster import allocation, clients
         from rlnb.cluster.crew import Crew, Layout
 
@@ -78,11 +77,11 @@ class Site:
         if failure := versions.mismatch(expected, found, _this_node(), needed):
             raise Failed(failure)
 
-    def _try_here(self, settings: Settings) -> None:
+    def _try_here(self, settings: RunConfig) -> None:
         directory, log = self._root / self._shipment.directory, self._folder.logs / "worker-0.log"
         child = trial.start_child(directory, settings["paths"], log, settings["step_timeout"])
         with closing(child), ThreadPoolExecutor(1) as thread:
-            job, expected = job_from(settings), self._shipment.versions
+            job, expected = settings.for_workers(), self._shipment.versions
             proof = thread.submit(trial.failure_of, child, job, expected, _this_node())
             try:
                 while not wait([proof], 0.1).done:

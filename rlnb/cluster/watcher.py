@@ -6,14 +6,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from rlnb.api.run import JOB_RECORD
 from rlnb.cluster import diagnosis, scheduler
-from rlnb.cluster.choosing import slurm_of
 from rlnb.cluster.scheduler import Report
 from rlnb.cluster.ssh import MIRRORED, Remote
+from rlnb.config.cluster import slurm_of
 from rlnb.store import files, logs
 from rlnb.store.failure import failure_to_json
-from rlnb.store.folder import ENDED, RunFolder, Status
+from rlnb.store.folder import ENDED, JOB_RECORD, RunFolder, Status
 from rlnb.store.tables import add_late_failure
 
 SCRIPT = "cluster/job.sh"

@@ -74,7 +74,7 @@ class AlgorithmConfig:
             values.setdefault(each.name, _stored(each.name, former, each.default))
         return cls(name, values, subclass)
 
-    def write(self, directory: Path) -> dict[str, Any]:
+    def write(self, directory: Path | None) -> dict[str, Any]:
         """The entry for settings.json."""
         entry = {"name": self.name, **({"class": self.subclass} if self.subclass else {})}
         entry |= self.values

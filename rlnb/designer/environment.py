@@ -9,13 +9,13 @@ import ipywidgets
 from rlnb import envs
 from rlnb.algorithms.settings import serving
 from rlnb.api import check as checking
+from rlnb.config.env import pack_env
 from rlnb.designer import form
 from rlnb.designer.source import variable_of
 from rlnb.experiments.grouping import numbered
 from rlnb.policy.spaces import Space
 from rlnb.widgets.markup import block, note, text
 from rlnb.widgets.threads import spawn
-from rlnb.worker.building import pack_env
 
 
 class EnvironmentPage:

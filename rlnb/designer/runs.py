@@ -10,7 +10,7 @@ from typing import Any
 
 import ipywidgets
 
-from rlnb.api.run import Run, list_runs
+from rlnb.api.run import Run, control_of, list_runs
 from rlnb.designer.comparison import ComparisonView
 from rlnb.experiments.grouping import Group, group
 from rlnb.store.code import Code
@@ -116,7 +116,7 @@ class RunsPage:
     def _show_selected(self) -> None:
         runs = self.selected
         if len(runs) == 1:
-            dashboard = Dashboard(runs[0]).start()
+            dashboard = Dashboard(control_of(runs[0])).start()
             self._put(dashboard.header, dashboard.picture.widget, close=dashboard.close)
         elif runs:
             view = ComparisonView(runs[::-1])
@@ -132,7 +132,7 @@ class RunsPage:
         (run,) = self.selected
         policy, settings = run.policy(self.which.value), run.settings
         env, kwargs = (
-            Code.read(settings[k], run._store.code).load() for k in ("env", "env_kwargs")
+            Code.read(settings[k], control_of(run).store.code).load() for k in ("env", "env_kwargs")
         )
         self._put(watch(policy, env, env_kwargs=kwargs))
 

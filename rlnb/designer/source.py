@@ -51,7 +51,7 @@ def call(settings: Mapping[str, Any], things: Mapping[str, Any] | None = None) -
             writer.remarks.append("Check env_kwargs: the run keeps only the start of long values.")
     lines += [f"{name}={settings[name]:_}" for name in _PINNED]
     for name in _PLAIN:
-        if (settings[name] or None) != OPTIONS[name][0]:
+        if (settings[name] or None) != OPTIONS[name].default:
             lines.append(f"{name}={settings[name]!r}")
     if names := [writer.code(c, f"callback {n}") for n, c in enumerate(settings["callbacks"])]:
         lines.append(f"callbacks=[{', '.join(names)}]")

@@ -25,7 +25,7 @@ class TrainingPage:
         self._on_statistics = on_statistics
         mode = form.menu(["sync", "async"])
         self._options = [
-            _option("steps", "Environment steps in all.", f"{OPTIONS['steps'][0]:,}"),
+            _option("steps", "Environment steps in all.", f"{OPTIONS['steps'].default:,}"),
             _option("workers", "Worker processes.", hint="one a CPU"),
             _option("n_envs", "Copies of the environment, shared among them.", hint="automatic"),
             form.Field("mode", "sync gives one result for any workers; async never waits.", mode),
@@ -89,7 +89,7 @@ class TrainingPage:
 def _option(
     name: str, help: str, value: str = "", hint: str = "", default: Any = None
 ) -> form.Field:
-    usual, check = OPTIONS[name]
+    usual, check = OPTIONS[name].default, OPTIONS[name].check
     read = form.checked(name, check, usual if default is None else default)
     return form.Field(name, help, form.box(value, hint or value), read)
 

@@ -1,6 +1,5 @@
 """The Designer's frame: four pages below the buttons that they share."""
 
-import tempfile
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -8,16 +7,16 @@ from typing import Any
 
 import ipywidgets
 
-from rlnb.api.run import Run
-from rlnb.api.train import fresh_folder, start
-from rlnb.config.options import new_settings
+from rlnb.api.run import Run, control_of
+from rlnb.api.train import start
+from rlnb.config.run import RunConfig, new_config
 from rlnb.designer import source
 from rlnb.designer.agent import AgentPage
 from rlnb.designer.environment import EnvironmentPage
 from rlnb.designer.runs import RunsPage
 from rlnb.designer.training import TrainingPage
 from rlnb.stats.recorder import check_callbacks
-from rlnb.store import code
+from rlnb.store.folder import fresh_folder
 from rlnb.store.tables import segments
 from rlnb.widgets.controls import button
 from rlnb.widgets.markup import WIDTH, block, note, text
@@ -82,8 +81,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         if selected:
             return self._code_of(selected[0])
         given = self._arguments()
-        with tempfile.TemporaryDirectory() as scratch:
-            return source.call(code.write_all(_settings(given), Path(scratch)), _things(given))
+        return source.call(_settings(given).to_json(), _things(given))
 
     def close(self) -> None:
         """Remove the Designer and end its drawing. Its runs go on."""
@@ -99,7 +97,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
             raise ValueError("This run was recorded from a loop of your own, so it has no call.")
         call = source.call(run.settings, self._things.get(run.folder))
         resumed = "  # The run was resumed, so its episodes will differ."
-        return call + resumed * (segments(run._store.tables, "episodes") > 1)
+        return call + resumed * (segments(control_of(run).store.tables, "episodes") > 1)
 
     def _arguments(self, turn: bool = False) -> dict[str, Any]:
         """`train`'s, from the forms. With `turn`, an error opens its page."""
@@ -120,7 +118,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
     def _train(self) -> None:
         given = self._arguments(turn=True)
         settings = _settings(given)
-        folder = fresh_folder(self._root, settings["env"].name, settings["algorithm"]["name"])
+        folder = fresh_folder(self._root, settings.env.name, settings.algorithm.name)
         run = start(**given, folder=folder, show=False)
         self._things[run.folder] = _things(given)
         self._runs.refresh(select=[run.folder])
@@ -171,9 +169,9 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
             self._source.value = block(note(f"No code to show. {error}", "warning"))
 
 
-def _settings(given: dict[str, Any]) -> dict[str, Any]:
+def _settings(given: dict[str, Any]) -> RunConfig:
     options = {key: value for key, value in given.items() if key not in ("env", "algorithm")}
-    return new_settings(given["env"], given["algorithm"], options)
+    return new_config(given["env"], given["algorithm"], options)
 
 
 def _things(given: dict[str, Any]) -> dict[str, Any]:

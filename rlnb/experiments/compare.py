@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlnb._util import arguments
-from rlnb.api.run import Run, list_runs
+from rlnb.api.run import Run, control_of, list_runs
 from rlnb.experiments.grouping import Group, group, short
 from rlnb.figures import seeds
 from rlnb.figures.data import NothingToDraw
@@ -38,7 +38,7 @@ class Comparison:
         folders = [folder for folder in planned if (folder / "settings.json").exists()]
         for folder in folders:
             if folder not in self._opened:
-                self._opened[folder] = Run(folder)  # kept, and with it any ssh connection
+                self._opened[folder] = Run(folder)  # It may hold an ssh connection, so keep it.
         return [self._opened[folder] for folder in folders]
 
     def table(self, statistic: str = "reward", window: float = seeds.WINDOW) -> "pd.DataFrame":
@@ -117,7 +117,7 @@ class Comparison:
 
     def _members(self) -> list[seeds.Members]:
         for run in self.runs:
-            run._catch_up()
+            control_of(run).refresh()
         return [self._library.members(each.folders) for each in self._groups]
 
     def _checked(self, names: Sequence[Any]) -> list[seeds.Members]:
@@ -127,7 +127,7 @@ class Comparison:
             if not isinstance(name, str):
                 raise TypeError(f"statistic must be a name, like 'reward', not {name!r:.80}.")
             try:
-                if runs:  # where all have failed, that is what there is to tell
+                if runs:  # If every run failed, the table and the figure say so instead.
                     seeds.check_statistic(name, runs)
             except NothingToDraw as nothing:
                 raise ValueError(str(nothing)) from None
@@ -216,7 +216,7 @@ def _runs(runs: Any) -> Iterator[Run]:
 
 
 def _is_table(thing: Any) -> bool:
-    return hasattr(thing, "columns")  # its column names would be taken for folders
+    return hasattr(thing, "columns")  # Iterating would take its column names for folders.
 
 
 _CELL = "padding:2px 12px;text-align:right;white-space:nowrap"
@@ -227,7 +227,7 @@ def _caption(statistic: str) -> str:
 
 
 def _cell(value: Any) -> Any:
-    return "None" if value is None else value  # pandas would show it as missing
+    return "None" if value is None else value  # pandas would show None as missing.
 
 
 def _rounded(value: float) -> str:

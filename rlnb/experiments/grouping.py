@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlnb.config.algorithm import AlgorithmConfig
+from rlnb.config.options import OPTIONS
+
 Traits = dict[str, Any]  # settings as flat names and hashable values
 
 DEFAULT = "default"  # stands for an argument that a run was not given
 
-_SHAPING = ("steps", "n_envs", "mode", "on_error", "device", "threads")
+_CAUSES = {"workers": "mode", "learner": "algorithm"}  # a change in the second explains the first
 _LONGEST_REPR = 60  # where `store.code.name_of` cuts a value
 
 
@@ -24,7 +27,7 @@ class Group:
 
     @property
     def label(self) -> str:
-        named = ("env", "algorithm", "group")  # their values speak for themselves
+        named = ("env", "algorithm", "group")  # Their values are clear without the key.
         parts = (str(v) if k in named else f"{short(k)}={v}" for k, v in self.values.items())
         return ", ".join(parts) or "all runs"
 
@@ -33,8 +36,10 @@ def short(key: str) -> str:
     return key.removeprefix("env_kwargs.")
 
 
-def traits(settings: Mapping[str, Any], ambiguous: Collection[str] = ()) -> Traits:
-    """All that can change a run's result, but for the seed.
+def traits(
+    settings: Mapping[str, Any], ambiguous: Collection[str] = (), tables: bool = False
+) -> Traits:
+    """All that can change a run's result, but for the seed; with `tables`, also what it records.
 
     Code goes by its name, since two pickles of one definition may differ. An `ambiguous` name
     gives way to its import path.
@@ -43,23 +48,30 @@ def traits(settings: Mapping[str, Any], ambiguous: Collection[str] = ()) -> Trai
         theirs = {k: v for k, v in settings.items() if k not in ("created", "recorded", "seed")}
         return dict(_flat(theirs))
 
-    def name(entry: Mapping[str, Any]) -> str:
-        own: str = entry["name"]
-        return str(entry.get("import", own)) if own in ambiguous else own
+    def trait(value: Any) -> Any:
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            if all(map(_is_code, value)):
+                return " + ".join(map(trait, value)) or None
+            return " or ".join(map(rule_text, value))
+        if not _is_code(value):
+            return value
+        name = value.get("import", value["name"]) if value["name"] in ambiguous else value["name"]
+        return _without_address(name) or None
 
-    algorithm = dict(settings["algorithm"])
-    kind, learner = algorithm.pop("name").upper(), algorithm.pop("learner", None)
-    if algorithm.get("encoder"):
-        algorithm["encoder"] = name(algorithm["encoder"])
+    named = {k: trait(v) if _is_code(v) else v for k, v in settings["algorithm"].items()}
+    subclass = named.pop("class", None)
+    algorithm = AlgorithmConfig.read(named, Path())  # This adds settings newer than the run.
+    values = dict(algorithm.values)
     found = {
-        "env": name(settings["env"]),
-        "algorithm": name(learner) if learner else kind,
+        "env": trait(settings["env"]),
+        "algorithm": subclass or values.pop("learner", None) or algorithm.label,
         **{f"env_kwargs.{k}": v for k, v in arguments_of(settings.get("env_kwargs")).items()},
-        **algorithm,
-        **{key: settings[key] for key in _SHAPING if key in settings},
-        "callbacks": " + ".join(map(name, settings.get("callbacks", ()))) or None,
-        "stop_when": " or ".join(map(rule_text, settings.get("stop_when", ()))) or None,
+        **values,
     }
+    for key, option in OPTIONS.items():
+        wanted = option.affects == "result" or (tables and option.affects == "tables")
+        if wanted and key not in ("env", "algorithm", "env_kwargs"):
+            found[key] = trait(settings.get(key, option.default))
     if settings.get("mode") == "async":
         found["workers"] = settings["workers"]
     return {key: hashable(value) for key, value in found.items()}
@@ -68,55 +80,59 @@ def traits(settings: Mapping[str, Any], ambiguous: Collection[str] = ()) -> Trai
 def group(runs: Mapping[Path, Mapping[str, Any]]) -> list[Group]:
     """Group run folders by their settings, in the order in which they first appear."""
     ambiguous = _ambiguous(runs.values())
-    kinds: dict[object, _Kind] = {}
+    experiments: dict[object, _Experiment] = {}
     for folder, settings in runs.items():
         recorded, own = bool(settings.get("recorded")), traits(settings, ambiguous)
         family = own.get("algorithm") if recorded else settings["algorithm"]["name"]
-        fields = () if recorded else tuple(settings["algorithm"])
+        fields = () if recorded else tuple(k for k in own if k.partition(".")[0] not in OPTIONS)
         key = (recorded, family, frozenset(own.items()))
-        kinds.setdefault(key, _Kind(recorded, family, fields, own)).folders.append(folder)
-    everyone = list(kinds.values())
-    groups = [Group(_differences(kind, everyone), kind.folders) for kind in everyone]
+        experiments.setdefault(key, _Experiment(recorded, family, fields, own)).folders.append(
+            folder
+        )
+    everyone = list(experiments.values())
+    groups = [Group(_differences(each, everyone), each.folders) for each in everyone]
     for each, label in zip(groups, numbered([g.label for g in groups]), strict=True):
-        if label != each.label:  # such as 1 and "1"
+        if label != each.label:  # Two values may read the same, such as 1 and "1".
             each.values["group"] = label.removeprefix(each.label).strip()
     return groups
 
 
 @dataclass
-class _Kind:
+class _Experiment:
     recorded: bool
     family: object  # the built-in algorithm, whatever the learner
     fields: tuple[str, ...]  # the algorithm's
     traits: Traits
     folders: list[Path] = field(default_factory=list)
 
-    def answers_to(self, other: "_Kind", key: str) -> bool:
-        """Whether a difference in `key` is news, and not just a consequence of another one."""
+    def tells_apart(self, other: "_Experiment", key: str) -> bool:
+        """Whether `key` helps to tell the two apart, and does not just follow from another."""
         of_algorithm = key in self.fields or key in other.fields
         if self.recorded != other.recorded:
             return key in self.traits and key in other.traits and not of_algorithm
-        if of_algorithm:
-            return self.family == other.family
-        cause = "env" if key.startswith("env_kwargs.") else "mode" if key == "workers" else None
+        if of_algorithm and (
+            self.family != other.family or key not in {*self.fields} & {*other.fields}
+        ):
+            return False
+        cause = "env" if key.startswith("env_kwargs.") else _CAUSES.get(key)
         return self.recorded or not cause or self.traits.get(cause) == other.traits.get(cause)
 
 
-def _differences(kind: _Kind, everyone: Sequence[_Kind]) -> Traits:
+def _differences(each: _Experiment, everyone: Sequence[_Experiment]) -> Traits:
     keys = dict.fromkeys(key for other in everyone for key in other.traits)
     values = {
-        key: kind.traits.get(key, DEFAULT)
+        key: each.traits.get(key, DEFAULT)
         for key in keys
         if any(
-            kind.answers_to(other, key)
-            and kind.traits.get(key, DEFAULT) != other.traits.get(key, DEFAULT)
+            each.tells_apart(other, key)
+            and each.traits.get(key, DEFAULT) != other.traits.get(key, DEFAULT)
             for other in everyone
         )
     }
-    if all(other.recorded == kind.recorded for other in everyone):
+    if all(other.recorded == each.recorded for other in everyone):
         return values
-    name = kind.traits.get("algorithm")
-    if kind.recorded:
+    name = each.traits.get("algorithm")
+    if each.recorded:
         name = f"{name} (recorded)" if name else "recorded"
     return {"algorithm": None, **values} | {"algorithm": name}
 
@@ -126,8 +142,12 @@ def _ambiguous(everyone: Iterable[Mapping[str, Any]]) -> set[str]:
     paths: dict[str, set[str]] = {}
     for settings in everyone:
         if not settings.get("recorded"):
-            own = [settings["algorithm"].get(name) for name in ("learner", "encoder")]
-            for entry in filter(None, [settings["env"], *own, *settings.get("callbacks", ())]):
+            entries = [
+                settings["env"],
+                *settings["algorithm"].values(),
+                *settings.get("callbacks", ()),
+            ]
+            for entry in filter(_is_code, entries):
                 paths.setdefault(entry["name"], set()).add(entry.get("import", ""))
     return {name for name, found in paths.items() if len(found - {""}) > 1}
 
@@ -153,7 +173,15 @@ def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError):
-        return re.sub(r" at 0x\w*>?", ">", text)  # an address differs from kernel to kernel
+        return _without_address(text)
+
+
+def _without_address(text: str) -> str:
+    return re.sub(r" at 0x\w*>?", ">", text)  # An address differs from kernel to kernel.
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, dict) and "name" in value and "window" not in value
 
 
 def rule_text(rule: Mapping[str, Any]) -> str:

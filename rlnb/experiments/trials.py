@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-import tempfile
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,15 +13,17 @@ from typing import Any
 import numpy as np
 
 from rlnb._util import arguments
-from rlnb._util.wording import suggest
+from rlnb._util.wording import listing, suggest
 from rlnb.algorithms.settings import Algorithm
-from rlnb.api.run import list_runs
-from rlnb.config.options import OPTIONS, as_algorithm, new_settings
+from rlnb.api.launch import free_slots
+from rlnb.api.run import Run, list_runs
+from rlnb.config.algorithm import as_algorithm
+from rlnb.config.options import OPTIONS
+from rlnb.config.run import RunConfig, new_config
 from rlnb.config.when import When
-from rlnb.experiments.grouping import DEFAULT, Group, Traits, hashable, numbered, rule_text, traits
+from rlnb.experiments.grouping import DEFAULT, Group, Traits, numbered, rule_text, traits
 from rlnb.store import code
-
-_RECORDING = ("track", "eval_every", "eval_episodes", "save_when")  # what a trial's tables hold
+from rlnb.store.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,18 @@ class Point:
 
     values: Traits  # as shown
     arguments: dict[str, Any]  # of `train`, but for the seed and the folder
-    settings: dict[str, Any]  # as a trial's settings.json will have them
+    config: RunConfig
 
-    def folder_name(self, seed: int) -> str:
+    @classmethod
+    def of(cls, values: Traits, given: dict[str, Any]) -> "Point":
+        options = {k: v for k, v in given.items() if k not in ("env", "algorithm")}
+        return cls(values, given, new_config(given["env"], given["algorithm"], options, free_slots))
+
+    def folder_name(self, seed: int | str) -> str:
         """The same for the same values, so that a grid can grow around the trials it has."""
         words = ",".join(f"{key}={value}" for key, value in sorted(self.values.items()))
         safe = re.sub(r"[^a-z0-9_.,=+-]+", "_", words.lower())[:60]
-        if safe != words:  # or two might share a name, if only where case is ignored
+        if safe != words:  # Two values might now share a name, at least where case is ignored.
             safe += f"-{hashlib.sha256(words.encode()).hexdigest()[:6]}"
         return f"{safe},seed={seed}".lstrip(",")
 
@@ -72,15 +79,13 @@ def points(env: Any, algorithm: Any, grid: Any, options: dict[str, Any]) -> list
         raise TypeError(f"{key} is given twice: in the grid and as an option. Drop one.")
     base = {"env": env, "algorithm": algorithm, "workers": 1, **options}
     axes = [_axis(key, values) for key, values in grid.items()]
-    found = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for choices in product(*axes):
-            given = _arguments(base, {key: value for key, value, _ in choices})
-            own = {k: v for k, v in given.items() if k not in ("env", "algorithm")}
-            settings = new_settings(given["env"], given["algorithm"], own)
-            shown = {key: label for key, _, label in choices}
-            found.append(Point(shown, given, code.write_all(settings, Path(scratch))))
-    return found
+    return [
+        Point.of(
+            {key: label for key, _, label in choices},
+            _arguments(base, {key: value for key, value, _ in choices}),
+        )
+        for choices in product(*axes)
+    ]
 
 
 def _axis(key: Any, values: Any) -> list[tuple[str, Any, Any]]:
@@ -102,7 +107,8 @@ def _axis(key: Any, values: Any) -> list[tuple[str, Any, Any]]:
             raise ValueError(f"grid[{key!r}] lists {value!r:.80} twice. For repeats, raise seeds.")
     shown = list(map(_shown, listed))
     names = list(map(str, shown))
-    # Namesakes go by their place. With the count, one that is added cannot take another's trials.
+    # Values with the same name are numbered. The label also holds how many there are, so that a
+    # value that is added later cannot take over the folders of another.
     labels = [
         own if name == text else f"{text} of {names.count(name)}"
         for own, name, text in zip(shown, names, numbered(names), strict=True)
@@ -113,9 +119,10 @@ def _axis(key: Any, values: Any) -> list[tuple[str, Any, Any]]:
 def _shown(value: Any) -> Any:
     """A short form that is the same in every kernel."""
     if isinstance(value, Algorithm):
-        call = repr(replace(value, learner=None)).removesuffix("()")
-        name = code.name_of(value.learner) if value.learner else type(value).__name__
-        return name + call.removeprefix(type(value).__name__)
+        kind = type(value)
+        call = Algorithm.__repr__(value.with_changes(learner=kind.learner)).removesuffix("()")
+        name = code.name_of(kind if value.learner is kind.learner else value.learner or kind)
+        return name + call.removeprefix(kind.__name__)
     if isinstance(value, partial):
         given = [*map(_shown, value.args), *(f"{k}={_shown(v)}" for k, v in value.keywords.items())]
         return f"{_shown(value.func)}({', '.join(map(str, given))})"
@@ -127,7 +134,7 @@ def _shown(value: Any) -> Any:
     if isinstance(value, Mapping):
         return ", ".join(f"{key}={_shown(item)}" for key, item in value.items()) or DEFAULT
     if isinstance(value, float):
-        return float(f"{value:.12g}")  # without the dust of np.linspace
+        return float(f"{value:.12g}")  # This drops the rounding errors of np.linspace.
     if isinstance(value, str | int | None):
         return value
     if callable(value) or hasattr(value, "unwrapped") or " at 0x" in repr(value):
@@ -136,21 +143,62 @@ def _shown(value: Any) -> Any:
 
 
 def _arguments(base: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
-    given = base | {k: v for k, v in chosen.items() if k in ("env", "algorithm", *OPTIONS)}
+    given = base | {k: v for k, v in chosen.items() if k in OPTIONS}
     algorithm = as_algorithm(given["algorithm"])
     own = [field.name for field in fields(algorithm)]
     for key, value in chosen.items():
         if key.startswith("env_kwargs."):
             given["env_kwargs"] = {**(given.get("env_kwargs") or {}), key.partition(".")[2]: value}
         elif key in own:
-            algorithm = replace(algorithm, **{key: value})
-        elif key not in ("env", "algorithm", *OPTIONS):
+            algorithm = algorithm.with_changes(**{key: value})
+        elif key not in OPTIONS:
             raise ValueError(
                 f"The grid's {key!r} is neither a setting of {type(algorithm).__name__} nor an "
-                f"option of train. {suggest(key, [*own, 'algorithm', *OPTIONS])} For an argument "
+                f"option of train. {suggest(key, [*own, *OPTIONS])} For an argument "
                 f"of the environment, write 'env_kwargs.{key}'."
             )
     return {**given, "algorithm": algorithm}
+
+
+def inherit_settings(folder: Path, plan: list[Point]) -> list[Point]:
+    """The plan, with the folder's own values for the algorithm's settings that were not named.
+
+    Defaults may have changed since the folder's trials began, and new seeds must match the old.
+    """
+    runs = [run for run in list_runs(folder) if not run.settings.get("recorded")]
+    changes = [_inherited(point, runs) for point in plan]
+    remarks = dict.fromkeys(f"{k}={v!r}" for each in changes for k, v in each.items())
+    if remarks:
+        warnings.warn(
+            f"The trials in {folder} have {listing(remarks)}, which this call does not name. The "
+            "sweep goes on with those values. For the defaults, choose a new folder.",
+            stacklevel=3,
+        )
+    return [
+        Point.of(p.values, {**p.arguments, "algorithm": p.arguments["algorithm"].with_changes(**c)})
+        if c
+        else p
+        for p, c in zip(plan, changes, strict=True)
+    ]
+
+
+def _inherited(point: Point, runs: list[Run]) -> dict[str, Any]:
+    """Where an earlier trial of the point, or else of its algorithm, differs from the defaults."""
+    algorithm, ours = point.arguments["algorithm"], point.config.algorithm
+    own = (base for base in type(algorithm).__mro__ if base.__module__ != Algorithm.__module__)
+    named = {*algorithm.given, *(name for base in own for name in vars(base))}
+    same = [run for run in runs if run.folder.name.rstrip("0123456789") == point.folder_name("")]
+    for run in same or ([] if "algorithm" in point.values else runs):
+        theirs = RunConfig.read(RunFolder(run.folder)).algorithm
+        if theirs.label == ours.label:
+            return {
+                name: value
+                for name, value in theirs.values.items()
+                if name in ours.values.keys() - named
+                and not isinstance(value, code.Code)
+                and value != ours.values[name]
+            }
+    return {}
 
 
 def check_folder(folder: Path, trials: Sequence[Trial]) -> None:
@@ -160,7 +208,7 @@ def check_folder(folder: Path, trials: Sequence[Trial]) -> None:
     planned = {trial.folder.name: trial.point for trial in trials}
     for run in list_runs(folder):
         point = planned.get(run.folder.name, trials[0].point)
-        theirs, ours = _comparable(run.settings), _comparable(point.settings)
+        theirs, ours = (traits(s, tables=True) for s in (run.settings, point.config.to_json()))
         free = set() if run.folder.name in planned else _varied(point, {*theirs, *ours})
         for key in {**ours, **theirs}:
             was, wanted = theirs.get(key, DEFAULT), ours.get(key, DEFAULT)
@@ -172,15 +220,11 @@ def check_folder(folder: Path, trials: Sequence[Trial]) -> None:
                 )
 
 
-def _comparable(settings: dict[str, Any]) -> Traits:
-    return traits(settings) | {key: hashable(settings.get(key)) for key in _RECORDING}
-
-
 def _varied(point: Point, keys: set[str]) -> set[str]:
     """Those of the traits that other values of the grid could change."""
     varied = set(point.values)
     if "env_kwargs" in varied:
         varied |= {key for key in keys if key.startswith("env_kwargs.")}
     if varied & {"algorithm", "learner"}:
-        varied |= {key for key in keys if key.partition(".")[0] not in ("env", *OPTIONS)}
+        varied |= {"algorithm", *(key for key in keys if key.partition(".")[0] not in OPTIONS)}
     return varied | ({"workers", "n_envs"} if varied & {"workers", "mode"} else set())

@@ -14,7 +14,6 @@ import os
 import pickle
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -31,6 +30,8 @@ cell_names: dict[str, str] = {}  # what tracebacks call the sources that came al
 
 @dataclass(frozen=True)
 class Code:
+    """Checkpoints hold a hash of its repr, so its name and its fields must stay as they are."""
+
     name: str  # for people
     path: str | None = None  # "module:name"
     value: Any = None  # plain JSON
@@ -52,21 +53,22 @@ class Code:
         if self.pickled is None:
             return json.loads(json.dumps(self.value))
         python, sources, payload = pickle.loads(self.pickled)
-        if python not in (None, _PYTHON):  # another version's bytecode would crash this one
+        if python not in (None, _PYTHON):  # Another version's bytecode would crash this one.
             raise pickle.UnpicklingError(f"it was pickled by Python {python}; this is {_PYTHON}")
         for filename, (label, lines) in sources.items():
             linecache.cache.setdefault(filename, (sum(map(len, lines)), None, lines, filename))
             cell_names[filename] = label
         return pickle.loads(payload)
 
-    def write(self, directory: Path) -> dict[str, Any]:
-        """The entry for settings.json. A pickle goes into a file of its own."""
+    def write(self, directory: Path | None) -> dict[str, Any]:
+        """The entry for settings.json. A pickle goes into a file in `directory`, if given."""
         if self.path:
             return {"name": self.name, "import": self.path}
         if self.pickled is None:
             return {"name": self.name, "value": self.value}
         file = f"{hashlib.sha256(self.pickled).hexdigest()[:16]}.pickle"
-        replace(directory / file, self.pickled, durable=True)
+        if directory:
+            replace(directory / file, self.pickled, durable=True)
         return {"name": self.name, "pickle": file}
 
     @classmethod
@@ -75,7 +77,7 @@ class Code:
             return cls(entry["name"], entry.get("import"), entry.get("value"))
         try:
             return cls(entry["name"], pickled=(directory / Path(entry["pickle"]).name).read_bytes())
-        except FileNotFoundError:  # fails when loaded, so that a resume can still replace it
+        except FileNotFoundError:  # This fails only when loaded, so a resume can still replace it.
             return cls(entry["name"], pickled=b"")
 
 
@@ -159,25 +161,3 @@ def _cell_name(filename: str) -> str:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     parts = shell.compile.format_code_name(filename) if shell else None
     return " ".join(parts) if parts else filename
-
-
-def write_all(settings: dict[str, Any], directory: Path) -> dict[str, Any]:
-    """Settings as plain JSON, with an entry in place of each `Code`."""
-    return _convert(settings, lambda code: code.write(directory))
-
-
-def read_all(settings: dict[str, Any], directory: Path) -> dict[str, Any]:
-    """The reverse of `write_all`. Nothing is loaded yet."""
-    return _convert(settings, lambda entry: Code.read(entry, directory))
-
-
-def _convert(settings: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
-    algorithm = settings["algorithm"]
-    own = {name: convert(algorithm[name]) for name in ("encoder", "learner") if algorithm[name]}
-    return {
-        **settings,
-        "env": convert(settings["env"]),
-        "env_kwargs": convert(settings["env_kwargs"]),
-        "callbacks": [convert(callback) for callback in settings["callbacks"]],
-        "algorithm": {**algorithm, **own},
-    }

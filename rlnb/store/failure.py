@@ -1,6 +1,7 @@
 """What went wrong in a run, as data and as a diagnosis."""
 
-from dataclasses import asdict, dataclass, field, fields
+import dataclasses
+from dataclasses import asdict, dataclass, fields
 from textwrap import indent
 from typing import Any, Literal
 
@@ -13,7 +14,6 @@ _HEADLINES = {
     "machine": "The machine failed",
     "settings": "The settings do not fit",
 }
-_empty = field  # `Failure.field` hides the function inside the class
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +50,7 @@ class Failure:
     other_workers: tuple[int, ...] = ()
     run_step: int | None = None
     seed: int | None = None
-    episode_actions: tuple[Any, ...] | None = _empty(default=None, compare=False)
+    episode_actions: tuple[Any, ...] | None = dataclasses.field(default=None, compare=False)
 
     @property
     def summary(self) -> str:

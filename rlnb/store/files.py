@@ -21,7 +21,7 @@ def replace(path: Path, data: bytes, *, durable: bool = False) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        _patiently(lambda: draft.replace(path))
+        _retry(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
 
@@ -31,10 +31,10 @@ def write_json(path: Path, value: object, *, durable: bool = False) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(_patiently(path.read_bytes))
+    return json.loads(_retry(path.read_bytes))
 
 
-def _patiently(action: Callable[[], T]) -> T:
+def _retry(action: Callable[[], T]) -> T:
     # Windows refuses to replace a file that is being read, and to read one being replaced.
     # On NFS, a file that another host has just replaced is "stale".
     for _ in range(50):

@@ -1,16 +1,23 @@
 """A run folder's settings, status and requests."""
 
 import errno
+import re
+import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
+from rlnb._util.arguments import check_path
 from rlnb.store import logs
 from rlnb.store.failure import Failure, failure_from_json, failure_to_json
 from rlnb.store.files import read_json, write_json
 from rlnb.store.lease import Lease
 
 FORMAT = 2
+JOB_RECORD = "cluster/job.json"  # exists while the run's newest trainer is a Slurm job
 
 State = Literal["queued", "starting", "running", "paused", "finished", "stopped", "failed"]
 ENDED = ("finished", "stopped", "failed")
@@ -59,7 +66,7 @@ class RunFolder:
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise taken
         try:
-            for part in _PARTS:  # exclusive, in case two runs chose the same folder at once
+            for part in _PARTS:  # This fails if another run has just chosen the same folder.
                 (path / part).mkdir(parents=True)
         except FileExistsError:
             raise taken from None
@@ -101,7 +108,7 @@ class RunFolder:
         status = self.written_status()
         if status.state in (*ENDED, "queued") or ((lease := self.lease()) and lease.alive()):
             return status
-        status = self.written_status()  # the holder may have ended well since the first look
+        status = self.written_status()  # The trainer may have ended well since the first look.
         if status.state in ENDED or self.lease() != lease:
             return status
         failure = self._death(lease, status)
@@ -118,7 +125,7 @@ class RunFolder:
 
     def write_status(self, status: Status) -> None:
         data = asdict(replace(status, failure=None))
-        if status.failure:  # the actions for a replay can be many, and are in the failures table
+        if status.failure:  # The actions for a replay can be many, so only the table has them.
             data["failure"] = failure_to_json(replace(status.failure, episode_actions=None))
         write_json(self.path / "status.json", data)
 
@@ -160,7 +167,7 @@ class RunFolder:
         return (self.path / "requests" / what).exists()
 
     def reserve_space(self, reserved: bool = True) -> None:
-        """Hold back room for the last words of a trainer that finds the disk full."""
+        """Keep some room, so that a trainer can still record its failure on a full disk."""
         path = self.path / ".reserve"
         if reserved:
             path.write_bytes(bytes(_RESERVE))
@@ -181,6 +188,30 @@ class RunFolder:
             traceback=logs.tail(self.logs / "trainer.log", 2000).decode(errors="replace"),
             run_step=status.steps,
         )
+
+
+def new_folder(folder: Any, *words: str) -> RunFolder:
+    """The given folder, or a new one under `runs` that is named for the time and the words."""
+    if folder is not None:
+        return RunFolder.create(check_path("folder", folder).expanduser())
+    return RunFolder.create(fresh_folder(Path("runs"), *words))
+
+
+def fresh_folder(root: Path, *words: str) -> Path:
+    """A new, empty folder under `root`, named for the time and the words as runs are."""
+    name = "-".join([time.strftime("%Y%m%d-%H%M%S"), *words])
+    stem = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII)[:80].strip("-.")
+    root.mkdir(parents=True, exist_ok=True)
+    for number in count(1):
+        with suppress(FileExistsError):  # Another run took the name in this very second.
+            (path := root / (stem if number == 1 else f"{stem}-{number}")).mkdir()
+            return path
+    raise AssertionError
+
+
+def timestamp() -> str:
+    """For "created" in a run's settings, by which runs are sorted."""
+    return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 def is_full(error: BaseException) -> bool:

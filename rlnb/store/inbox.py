@@ -31,7 +31,8 @@ class Inbox:
 
     def take(self) -> list[tuple[str, Row]]:
         """The new rows in order of their "posted" time, each with its sender as "pid@host"."""
-        taken, read = [], dict(self._read)  # a copy, so that an error passes over no row
+        # The positions change only at the end, so that no row is skipped after an error.
+        taken, read = [], dict(self._read)
         for path in self._directory.glob("*.jsonl"):
             while True:
                 start = read.get(path.stem, 0)

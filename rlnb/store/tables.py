@@ -64,7 +64,7 @@ def read_lines(path: Path, start: int, stop: int | None = None) -> tuple[list[Ro
         return [], start
     if stop is not None:
         data = data[: stop - start]
-    data = data[: data.rfind(b"\n") + 1]  # a torn last line is not a row yet
+    data = data[: data.rfind(b"\n") + 1]  # A half-written last line is not a row yet.
     try:
         rows = json.loads(b"[" + data[:-1].replace(b"\n", b",") + b"]")
     except ValueError:
@@ -75,7 +75,7 @@ def read_lines(path: Path, start: int, stop: int | None = None) -> tuple[list[Ro
 def _parse(line: bytes) -> Row | None:
     try:
         row = json.loads(line)
-    except ValueError:  # damaged by a power cut; the rows around it still count
+    except ValueError:  # A power cut can damage a line. The rows around it still count.
         return None
     return row if isinstance(row, dict) else None
 
@@ -102,7 +102,7 @@ def _extent(directory: Path, table: str) -> list[list[int]]:
 
 
 def segments(directory: Path, table: str) -> int:
-    """How many trainers have a share in the table."""
+    """How many trainers have written to the table."""
     return len(_spans(directory, table))
 
 
@@ -110,7 +110,7 @@ def add_late_failure(directory: Path, row: Row) -> None:
     """Add to the failures of a trainer that is dead."""
     for number, _ in _spans(directory, "failures")[-1:]:
         with _segment(directory, "failures", number).open("ab") as file:
-            file.write(b"\n" + encode(row))  # after a torn line too
+            file.write(b"\n" + encode(row))  # The newline ends a half-written last line.
 
 
 class TableWriter:
@@ -138,7 +138,7 @@ class TableWriter:
     def flush(self) -> None:
         with self._lock:
             for table, pending in self._pending.items():
-                while pending:  # a full disk takes part of it; the rest stays for a later try
+                while pending:  # A full disk takes only a part, and the rest waits for a later try.
                     del pending[: self._files[table].write(bytes(pending))]
 
     def flush_what_fits(self) -> None:

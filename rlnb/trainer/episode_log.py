@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlnb._util.wording import suggest
+from rlnb.config.run import RunConfig
 from rlnb.policy.experience import Experience
 from rlnb.policy.file import to_bytes
 from rlnb.policy.spaces import Unfit
@@ -27,7 +28,7 @@ _SAVE_SECONDS = 2.0  # between writes of the last and the best policy
 
 class EpisodeLog:
     def __init__(
-        self, folder: RunFolder, tables: TableWriter, status: Status, settings: dict[str, Any]
+        self, folder: RunFolder, tables: TableWriter, status: Status, settings: RunConfig
     ) -> None:
         self.verdict = ""  # of the stop rule that holds
         self.longest = 0

@@ -2,10 +2,10 @@
 
 import time
 from collections import deque
-from typing import Any
 
 from rlnb.algorithms.core import Learner
 from rlnb.algorithms.settings import OnPolicy, steps_per_round
+from rlnb.config.run import RunConfig
 from rlnb.policy.experience import Experience, side_by_side
 from rlnb.store.tables import TableWriter
 from rlnb.trainer.checkpointing import SAVED_STATUS, Checkpointer
@@ -20,7 +20,7 @@ _LEAST_EVALUATION_STEPS = 10_000  # that an evaluation's episode may take before
 class Loop:
     def __init__(
         self,
-        settings: dict[str, Any],
+        settings: RunConfig,
         learner: Learner,
         pool: Pool,
         log: EpisodeLog,

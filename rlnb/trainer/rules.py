@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from rlnb.config.run import RunConfig
 from rlnb.config.when import COUNTERS, When
 
 
@@ -54,9 +55,9 @@ class RuleWindow:
 class Rules:
     """A run's rules: those that stop it, those that save a policy, and the one for "best"."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: RunConfig) -> None:
         # Scores from before the environment was mended say nothing of those after.
-        codes = repr((settings["env"], settings["env_kwargs"], settings.get("env_revision")))
+        codes = repr((settings["env"], settings["env_kwargs"], settings.env_revision))
         self._env = hashlib.sha256(codes.encode()).hexdigest()[:12]
         self.stop_when = [RuleWindow(When(**rule)) for rule in settings["stop_when"]]
         self.save_when = [RuleWindow(When(**rule)) for rule in settings["save_when"]]

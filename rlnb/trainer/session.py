@@ -8,13 +8,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
-from typing import Any
 
 from rlnb._util.processes import import_from
 from rlnb.algorithms.core import Diverged, Learner, Task
-from rlnb.algorithms.settings import ALGORITHMS, Algorithm
+from rlnb.config.run import RunConfig
 from rlnb.policy.spaces import Unfit, build
-from rlnb.store import code
 from rlnb.store.checkpoints import Checkpoints
 from rlnb.store.failure import Failed, Failure, failure_to_json
 from rlnb.store.folder import RunFolder, State, Status, is_full
@@ -26,14 +24,14 @@ from rlnb.trainer.loop import Loop
 from rlnb.trainer.pool import Pool
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import derive_seed
-from rlnb.worker.job import Spaces, job_from, load_code
+from rlnb.worker.job import Spaces, load_code
 from rlnb.worker.launchers import on_loky
 from rlnb.worker.service import check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised
 
-# A cluster's part. It points the settings' "paths" at the shipped code, and yields how to start a
-# worker there, or None for this machine.
-Site = Callable[[dict[str, Any]], AbstractContextManager[Callable[[int], Link] | None]]
+# What a cluster adds to a session. It yields the import paths of the shipped code, and how to start
+# a worker on the cluster (None for this machine).
+Site = Callable[[RunConfig], AbstractContextManager[tuple[list[str], Callable[[int], Link] | None]]]
 
 
 def run_to_the_end(folder: RunFolder, heartbeat: Heartbeat, site: Site | None = None) -> None:
@@ -47,9 +45,9 @@ def run_to_the_end(folder: RunFolder, heartbeat: Heartbeat, site: Site | None = 
     except BaseException as error:
         failure, diverged = _explain(error), isinstance(error, Diverged)
     try:
-        if not diverged:  # such weights are no place to go on from; the checkpoint before is
+        if not diverged:  # Diverged weights must not replace the last good checkpoint.
             session.save()
-    except Exception as error:  # the checkpoint before stands
+    except Exception as error:  # The previous checkpoint is still whole.
         failure = failure or _explain(error)
     session.close()
     if failure:
@@ -63,24 +61,27 @@ def run_to_the_end(folder: RunFolder, heartbeat: Heartbeat, site: Site | None = 
 class _Session:
     def __init__(self, folder: RunFolder, heartbeat: Heartbeat) -> None:
         self._folder, self._heartbeat, self._status = folder, heartbeat, heartbeat.status
-        self._settings = code.read_all(folder.settings(), folder.code)
+        self._config = RunConfig.read(folder)
         self._resources = ExitStack()
         self._tables: TableWriter | None = None
         self._loop: Loop | None = None
         self._counting = threading.Lock()
 
     def train(self, site: Site | None) -> str:
-        settings, status = self._settings, self._status
+        config, status = self._config, self._status
         self._folder.reserve_space()
         checkpointer = Checkpointer(Checkpoints(self._folder.checkpoints))
         saved = checkpointer.found.values if checkpointer.found else {}
         tables = self._open_tables()
-        status.notes = _first_notes(settings, checkpointer.note)
-        open_link = self._resources.enter_context(site(settings)) if site else None
+        status.notes = _first_notes(config, checkpointer.note)
+        paths, open_link = config.paths, None
+        if site:
+            paths, open_link = self._resources.enter_context(site(config))
+        self._config = config = replace(config, paths=paths)
         pool = Pool(
-            job_from(settings),
-            settings["workers"],
-            saved.get("next_episodes", [0] * settings["n_envs"]),
+            config.for_workers(),
+            config.workers,
+            saved.get("next_episodes", [0] * config.n_envs),
             attempt=self._heartbeat.lease.number if saved else 0,
             open_link=open_link or self._links(),
             report=self._record,
@@ -89,24 +90,27 @@ class _Session:
         self._resources.callback(pool.close)
         status.workers = pool.rows()
 
-        gc.disable()  # torch makes a great many objects that stay, and collecting them is futile
-        import_module("rlnb.algorithms.factory")  # torch loads while the workers start
+        # torch is imported while the workers start. It makes a great many objects that live for
+        # good, so the garbage collector is told to leave them alone.
+        gc.disable()
+        import_module("rlnb.algorithms.factory")
 
         gc.freeze()
         gc.enable()
         spaces = pool.first_spaces()
         check_same_spaces(saved.get("spaces", spaces), spaces, "the checkpoint", "the environment")
         learner = self._learner(spaces)
-        ledger = EpisodeLog(self._folder, tables, status, settings)
+        episodes = EpisodeLog(self._folder, tables, status, config)
         if saved:
             checkpointer.restore(learner)
-            ledger.restore(saved["ledger"])
+            episodes.restore(saved["ledger"])
         pool.publish(learner.policy_spec())
         pool.agree(spaces)
-        tables.go_back_to(saved.get("tables", {}))  # not before: a resume that fails takes nothing
+        # Only now are rows after the checkpoint dropped, so that a resume that fails loses none.
+        tables.go_back_to(saved.get("tables", {}))
         for name in SAVED_STATUS:
             setattr(status, name, saved.get("status", vars(Status()))[name])
-        self._loop = Loop(settings, learner, pool, ledger, tables, checkpointer, self._heartbeat)
+        self._loop = Loop(config, learner, pool, episodes, tables, checkpointer, self._heartbeat)
         return self._loop.run()
 
     def save(self) -> None:
@@ -124,7 +128,7 @@ class _Session:
     def close_tables(self, failure: Failure | None) -> None:
         self._heartbeat.before_writing.clear()
         if failure:
-            if self._tables:  # first, or on a full disk its rows would use up the reserve
+            if self._tables:  # On a full disk, waiting rows must not use up the reserve.
                 self._tables.flush_what_fits()
             self._folder.reserve_space(False)
         tables = self._tables or self._open_tables()
@@ -134,7 +138,7 @@ class _Session:
 
     def _links(self) -> Callable[[int], Link]:
         """How to start the worker with a given number."""
-        logs, timeout = self._folder.logs, self._settings["step_timeout"]
+        logs, timeout = self._folder.logs, self._config.step_timeout
         return lambda worker: Supervised(on_loky, logs / f"worker-{worker}.log", timeout)
 
     def _open_tables(self) -> TableWriter:
@@ -151,42 +155,35 @@ class _Session:
     def _learner(self, spaces: Spaces) -> Learner:
         from rlnb.algorithms.factory import make_learner
 
-        settings = self._settings
-        import_from(settings["paths"])
+        config = self._config
+        import_from(config.paths)
         task = Task(
             build(spaces["observation_space"]),
             build(spaces["action_space"]),
-            settings["steps"],
-            settings["n_envs"],
-            derive_seed(settings["seed"], "learner"),
-            settings["device"],
-            stale=settings["mode"] == "async",
+            config.steps,
+            config.n_envs,
+            derive_seed(config.seed, "learner"),
+            config.device,
+            stale=config.mode == "async",
             warn=self._warn,
         )
-        return make_learner(_algorithm(settings["algorithm"]), task, settings["threads"])
+        algorithm = config.algorithm.load(lambda code: load_code(code, "algorithm", "learner"))
+        return make_learner(algorithm, task, config.threads)
 
     def _warn(self, message: str) -> None:
         topic = f"warning: learner {zlib.crc32(message.encode())}"
         self._status.notes = {**self._status.notes, topic: message}  # another thread reads the old
 
 
-def _algorithm(entry: dict[str, Any]) -> Algorithm:
-    values = {
-        name: load_code(value, "algorithm", "learner") if isinstance(value, code.Code) else value
-        for name, value in entry.items()
-    }
-    return ALGORITHMS[values.pop("name")](**values)
-
-
-def _first_notes(settings: dict[str, Any], checkpoint_note: str) -> dict[str, str]:
-    workers, n_envs = settings["workers"], settings["n_envs"]
+def _first_notes(config: RunConfig, checkpoint_note: str) -> dict[str, str]:
+    workers, n_envs = config.workers, config.n_envs
     notes = {"warning: checkpoint": checkpoint_note} if checkpoint_note else {}
-    if settings.get("n_envs_raised") and workers == n_envs:
+    if config.n_envs_raised and workers == n_envs:
         notes["n_envs"] = (
             f"n_envs was raised to {n_envs}, one for each worker. "
             f"Pass n_envs={n_envs} to get the same result with fewer workers."
         )
-    if n_envs % workers and settings["mode"] == "sync":
+    if n_envs % workers and config.mode == "sync":
         notes["n_envs"] = (
             f"{workers} workers do not divide n_envs={n_envs}, so some wait for the others. "
             f"n_envs={-(-n_envs // workers) * workers} would keep all busy."

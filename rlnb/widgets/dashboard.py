@@ -4,15 +4,14 @@ import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import ipywidgets
 from IPython.core.getipython import get_ipython
 
-from rlnb.api.run import Run, reopening
 from rlnb.figures.kinds import View, check_panels, portable
 from rlnb.figures.picture import Picture
-from rlnb.store.folder import ENDED
+from rlnb.store.folder import ENDED, RunFolder, Status
 from rlnb.widgets.controls import Controls
 from rlnb.widgets.live import LivePicture
 from rlnb.widgets.markup import WIDTH, block, note
@@ -26,17 +25,29 @@ _INTERRUPT = "To stop, interrupt the kernel (■)."
 _BUTTONS = " rlnb.start in place of rlnb.train gives buttons, and leaves the notebook free."
 
 
+class LiveRun(Protocol):
+    """What a dashboard needs of the run that it follows."""
+
+    store: RunFolder
+
+    def status(self) -> Status: ...
+    def reopening(self) -> str: ...
+    def pause(self) -> None: ...
+    def unpause(self) -> None: ...
+    def stop(self) -> None: ...
+
+
 class Dashboard:
     """Follows a run until it ends, in two widgets: `header` and `picture.widget`."""
 
     def __init__(
-        self, run: Run, panels: Sequence[Any] | None = None, *, blocking: bool = False
+        self, run: LiveRun, panels: Sequence[Any] | None = None, *, blocking: bool = False
     ) -> None:
         check_panels(panels, live=False)
         sent = panels and [portable(panel) for panel in panels]
         self._run, self._blocking = run, blocking
-        self._recorded = bool(run.settings.get("recorded"))
-        self._causes = Causes(run._store)
+        self._recorded = bool(run.store.settings().get("recorded"))
+        self._causes = Causes(run.store)
         self._slots: list[Slot] = []
         self._errands: dict[threading.Thread, str] = {}
         self._trouble = ""
@@ -50,7 +61,7 @@ class Dashboard:
         self.header.add_class("rlnb-dashboard")
         self._refresh()
         self.picture = LivePicture(
-            "rlnb.figures.board:Board", (run._store, sent), View(), self._offer
+            "rlnb.figures.board:Board", (run.store, sent), View(), self._offer
         )
         self._thread: threading.Thread | None = None
 
@@ -62,7 +73,7 @@ class Dashboard:
     def display(self) -> "Dashboard":
         """Show it in the running cell, where it leaves its last picture."""
         self._slots = [
-            Slot(self.header, f"A run's dashboard. {reopening(self._run)}"),
+            Slot(self.header, f"A run's dashboard. {self._run.reopening()}"),
             Slot(self.picture.widget, "The dashboard's picture"),
         ]
         _shell().events.register("post_run_cell", self._after_cell)
@@ -70,7 +81,7 @@ class Dashboard:
 
     def finish(self) -> None:
         """Wait for the last picture, if the run has ended. Otherwise stay live, with buttons."""
-        if self._run.state in ENDED:
+        if self._run.status().state in ENDED:
             self.close()
         else:
             self._blocking = False
@@ -112,10 +123,10 @@ class Dashboard:
         except (OSError, ValueError) as error:  # a network disk may come back; a deleted run not
             reason = getattr(error, "strerror", error)
             self._remarks.value = block(note(f"Cannot read the run's folder: {reason}", "error"))
-            return not os.path.exists(self._run.folder)
+            return not os.path.exists(self._run.store.path)
 
     def _refresh(self) -> str:
-        status, settings = self._run._status(), self._run.settings
+        status, settings = self._run.status(), self._run.store.settings()
         self._failed_at_once = status.state == "failed" and not (status.steps or status.episodes)
         words = remarks(settings, status, self._causes.read(), diagnose=not self._blocking)
         if self._trouble:
@@ -139,17 +150,14 @@ class Dashboard:
 
     def _act(self, action: str) -> None:
         if action == "save":
-            self.picture.save(self._run.folder.name)
+            self.picture.save(self._run.store.path.name)
         else:  # these wait for the trainer, which the kernel must not
             self._errands[spawn(self._errand, action)] = action
             self._wake.set()
 
     def _errand(self, action: str) -> None:
         try:
-            if action != "resume":
-                getattr(self._run, action)()
-            elif self._run.state == "paused":  # were it not, this would start a new trainer
-                self._run.resume(wait=False, show=False)
+            getattr(self._run, "unpause" if action == "resume" else action)()
             self._trouble = ""
         except Exception as error:
             self._trouble = f"Could not {action} the run: {error}"
@@ -173,14 +181,16 @@ class Dashboard:
         nbclient and papermill listen only to the running cell, and may end the kernel after it.
         """
         with suppress(OSError, ValueError):
-            if self._thread and self._thread.is_alive() and self._run.state not in ENDED:
+            if self._thread and self._thread.is_alive() and self._run.status().state not in ENDED:
                 return
         _shell().events.unregister("post_run_cell", self._after_cell)
         self.close()
         self._leave_behind()
 
 
-def show_run(run: Run, panels: Sequence[Any] | None = None, *, blocking: bool = False) -> Dashboard:
+def show_run(
+    run: LiveRun, panels: Sequence[Any] | None = None, *, blocking: bool = False
+) -> Dashboard:
     """Display a run's dashboard. `blocking` says that the cell will wait, so no button can work."""
     if not hasattr(_shell(), "kernel"):
         raise RuntimeError(

@@ -53,20 +53,6 @@ class Job:
         )
 
 
-def job_from(settings: dict[str, Any]) -> Job:
-    """From a run's settings, with `Code` in place of their entries."""
-    return Job(
-        settings["env"],
-        settings["env_kwargs"],
-        tuple(settings["callbacks"]),
-        settings["track"],
-        settings["algorithm"]["gamma"],
-        settings["seed"],
-        settings["on_error"],
-        settings["paths"],
-    )
-
-
 def spaces_of(env: Any) -> Spaces:
     names = ("observation_space", "action_space")
     return {name: describe(getattr(env, name), name) for name in names}

@@ -13,8 +13,8 @@ import rlnb
 from rlnb.cluster import desk, diagnosis, scheduler, script, ssh, versions
 from rlnb.cluster.paths import check_paths
 from rlnb.cluster.shipment import FILES, Packing
-from rlnb.cluster.slurm import seconds_of
-from rlnb.config.options import new_settings
+from rlnb.config.run import new_config
+from rlnb.config.slurm import seconds_of
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_wrong_argument_of_slurm_is_named(arguments, complaint):
 )
 def test_a_slurm_run_needs_workers_and_files_that_exist(options, complaint):
     with pytest.raises(ValueError, match=complaint):
-        new_settings("CartPole-v1", "ppo", {"cluster": rlnb.Slurm(nodes=2), **options})
+        new_config("CartPole-v1", "ppo", {"cluster": rlnb.Slurm(nodes=2), **options})
 
 
 def test_times_are_read_as_slurm_reads_them():
@@ -69,7 +69,7 @@ def test_the_job_asks_for_the_fewest_cpus_that_fit(nodes, each, workers, threads
 
 def test_what_is_none_is_left_to_the_cluster():
     def options(**arguments):
-        settings = {"workers": 1, "threads": 1}
+        settings = new_config("CartPole-v1", "ppo", {"workers": 1})
         return set(script.sbatch_options(rlnb.Slurm(**arguments), settings, "run"))
 
     asked = options(time="2:00:00", account="lab", memory_per_node="16 GB", gpus="a100:1")
@@ -92,7 +92,7 @@ rlnb.train("CartPole-v1", cluster="tcp://127.0.0.1:1")
 
 
 def shipped(folder, env, **options):
-    return Packing(new_settings(env, "ppo", options)).write(folder / "run")
+    return Packing(new_config(env, "ppo", options)).write(folder / "run")
 
 
 def test_the_modules_behind_a_cells_code_go_along_and_no_others(tmp_path):
@@ -127,7 +127,7 @@ def test_an_id_brings_its_module_and_paths_above_the_working_folder_are_kept(tmp
 
 def check(env, **options):
     """As for a cluster that has none of this machine's folders."""
-    settings = new_settings(env, "ppo", options)
+    settings = new_config(env, "ppo", options)
     check_paths(settings["env_kwargs"], Packing(settings), lambda paths: paths, windows=False)
 
 

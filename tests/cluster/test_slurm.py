@@ -292,7 +292,11 @@ def test_a_laptop_follows_a_job_through_ssh(load, tmp_path):
         until(lambda: rlnb.compare(run.folder) and run._store.written_status().steps > mirrored)
 
         sshd.stop()
-        until(lambda: "connection to login is down" in run._status().notes.get("connection", ""))
+        until(
+            lambda: (
+                "connection to login is down" in run._control.status().notes.get("connection", "")
+            )
+        )
         assert run.state == "running"
         steps = run.steps
         with pytest.raises(ConnectionError, match="passed on once that has mended"):
@@ -301,7 +305,7 @@ def test_a_laptop_follows_a_job_through_ssh(load, tmp_path):
             rlnb.start(load("tank").Tank, cluster=cluster, **ENDLESS)
         sshd.start()
         until(lambda: run.state == "paused")
-        assert "connection" not in run._status().notes
+        assert "connection" not in run._control.status().notes
         assert run.steps > steps
 
         assert run.stop().state == "stopped"

@@ -7,7 +7,7 @@ import inspect
 import shutil
 import subprocess
 import sys
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, make_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -78,8 +78,17 @@ def test_public_names_and_signatures_are_as_pinned():
     assert sorted(lines()) == (HERE / "names.txt").read_text().splitlines()
 
 
+def is_documented(thing):
+    """A class must have a docstring of its own, and not the signature that a dataclass makes up."""
+    if not isinstance(thing, type):
+        return bool(inspect.getdoc(thing))
+    return bool(thing.__doc__) and not thing.__doc__.startswith(f"{thing.__name__}(")
+
+
 def test_every_public_name_has_a_docstring():
-    assert [name for name, thing in public() if not inspect.getdoc(thing)] == []
+    assert not is_documented(make_dataclass("Bare", ["field"]))
+    assert not is_documented(type("Heir", (rlnb.Callback,), {}))
+    assert [name for name, thing in public() if not is_documented(thing)] == []
 
 
 @pytest.mark.parametrize(

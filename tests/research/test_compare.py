@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from support.written_runs import WrittenRun
 
 import rlnb
-from rlnb.config.options import new_settings
+from rlnb.config.run import new_config
 from rlnb.envs import Maze
-from rlnb.store import code
 
 T_4 = 2.7764451  # the 97.5% point of Student's t with four degrees of freedom
 
@@ -26,8 +25,8 @@ def write(tmp_path):
     def write(algorithm="ppo", env="Pendulum-v1", reward=0.0, count=100, state="finished", **given):
         number = next(numbers)
         statistics = given.pop("statistics", {})
-        settings = new_settings(env, algorithm, {"seed": number, **given})
-        run = WrittenRun(tmp_path / f"run-{number}", code.write_all(settings, tmp_path))
+        settings = new_config(env, algorithm, {"seed": number, **given})
+        run = WrittenRun(tmp_path / f"run-{number}", settings.to_json(tmp_path))
         run.episodes(count, reward=reward if callable(reward) else lambda n: reward, **statistics)
         return run.end(state, reason="It broke." if state == "failed" else "")
 

@@ -10,11 +10,10 @@ from support.written_runs import WrittenRun
 
 import rlnb
 from rlnb.algorithms.settings import ALGORITHMS
-from rlnb.config.options import new_settings
+from rlnb.config.run import new_config
 from rlnb.designer import source
 from rlnb.envs import Maze
 from rlnb.experiments.grouping import traits
-from rlnb.store import code
 
 
 def within(widget):
@@ -142,9 +141,9 @@ def test_the_code_of_an_earlier_run_gives_its_settings_back(tmp_path, monkeypatc
     options = {"track": {"a": "sum"}, "callbacks": [tally], "on_error": "continue"}
     options |= {"save_when": [rlnb.When("a", above=1), rlnb.When("b", below=2, window=3)]}
     options |= {"env_kwargs": {"render_mode": ("it's", 2)}}
-    before = code.write_all(new_settings(Maze, rlnb.DQN(hidden=[8]), options), tmp_path)
+    before = new_config(Maze, rlnb.DQN(hidden=[8]), options).to_json(tmp_path)
     text = source.call(before)
-    after = code.write_all(new_settings(*arguments_in(text, monkeypatch, tally=tally)), tmp_path)
+    after = new_config(*arguments_in(text, monkeypatch, tally=tally)).to_json(tmp_path)
     assert "from rlnb.envs import Maze" in text
     assert traits(after) == traits(before)
     assert {key for key in after if after[key] != before[key]} == {"created"}
@@ -152,8 +151,8 @@ def test_the_code_of_an_earlier_run_gives_its_settings_back(tmp_path, monkeypatc
 
 def test_earlier_runs_are_listed_and_compared(designer, tmp_path):
     for number, gamma in enumerate([0.5, 0.5, 0.6]):
-        settings = new_settings("CartPole-v1", rlnb.PPO(gamma=gamma), {"seed": number})
-        written = WrittenRun(tmp_path / "runs" / str(number), code.write_all(settings, tmp_path))
+        settings = new_config("CartPole-v1", rlnb.PPO(gamma=gamma), {"seed": number})
+        written = WrittenRun(tmp_path / "runs" / str(number), settings.to_json(tmp_path))
         written.episodes(20, cost=lambda n, number=number: 10.0 + number)
         if number < 2:
             written.end()

@@ -1,5 +1,6 @@
 """Sweeps of real, tiny trials."""
 
+import json
 import os
 import shutil
 import signal
@@ -98,6 +99,21 @@ def test_a_folder_with_other_settings_is_refused(half_failed, changes, words):
     with pytest.raises(ValueError, match=f"holds another sweep.*{words}"):
         sweep(half_failed[0], **changes)
     assert leases(half_failed[0]) == before
+
+
+def test_a_new_seed_takes_the_folders_value_of_a_setting_that_is_not_named(half_failed, tmp_path):
+    folder = shutil.copytree(half_failed[0], tmp_path / "old")
+    for path in folder.glob("*/settings.json"):  # as if from a release with other defaults
+        settings = json.loads(path.read_text())
+        settings["algorithm"]["gamma"] = 0.5
+        del settings["algorithm"]["final_clip_range"], settings["threads"]
+        path.write_text(json.dumps(settings))
+    with pytest.raises(ValueError, match=r"gamma=0\.5, where this sweep has 0\.99"):
+        sweep(folder, algorithm=ALGORITHM.with_changes(gamma=0.99))
+    with pytest.warns(UserWarning, match=r"have gamma=0\.5, which this call does not name"):
+        result = sweep(folder, prizes=[1], seeds=2)
+    assert [run.settings["algorithm"]["gamma"] for run in result.runs] == [0.5, 0.5]
+    assert rlnb.compare(result).table().seeds.tolist() == [2]
 
 
 def test_on_dask_trials_share_the_slots_and_give_the_same_episodes(half_failed, tmp_path):

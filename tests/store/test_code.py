@@ -8,9 +8,9 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from support.tasks import Walk
 
+from rlnb.config.env import pack_env
 from rlnb.store import code
 from rlnb.store.code import Code
-from rlnb.worker.building import pack_env
 from rlnb.worker.diagnosis import diagnose
 
 CELL = """

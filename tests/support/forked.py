@@ -42,12 +42,14 @@ def forked_trainers():
                     stack.enter_context(_template(address))
             return _Forked(address, command[len(TRAINER) :], **options)
 
-        with patch("rlnb.api.train.subprocess", SimpleNamespace(Popen=popen, PIPE=subprocess.PIPE)):
+        with patch(
+            "rlnb.api.launch.subprocess", SimpleNamespace(Popen=popen, PIPE=subprocess.PIPE)
+        ):
             yield
 
 
 def fresh_trainers():
-    return patch("rlnb.api.train.subprocess", subprocess)
+    return patch("rlnb.api.launch.subprocess", subprocess)
 
 
 @contextmanager

@@ -3,21 +3,21 @@
 from rlnb.algorithms.core import Task
 from rlnb.algorithms.factory import make_learner
 from rlnb.algorithms.settings import steps_per_round
-from rlnb.config.options import new_settings
+from rlnb.config.run import new_config
 from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import build
 from rlnb.worker.activity import Activity
 from rlnb.worker.collector import Collector
-from rlnb.worker.job import job_from, spaces_of
+from rlnb.worker.job import spaces_of
 
 
 class Serial:
     def __init__(self, env, algorithm, n_envs=2, stale=False, **options):
-        settings = new_settings(env, algorithm, {"seed": 0, "workers": 1, **options})
+        settings = new_config(env, algorithm, {"seed": 0, "workers": 1, **options})
         self.failures = []
         episodes = dict.fromkeys(range(n_envs), 0)
         self.collector = Collector(
-            job_from(settings), episodes, "", Activity(), self.failures.append
+            settings.for_workers(), episodes, "", Activity(), self.failures.append
         )
         self.collector.build()
         spaces = map(build, spaces_of(self.collector.players[0].env).values())

@@ -10,7 +10,7 @@ from support.tasks import Faulty, Walk
 
 import rlnb
 from rlnb.algorithms.overrides import check_learner
-from rlnb.config.options import new_settings
+from rlnb.config.run import new_config
 
 
 class Locked(Walk):
@@ -132,9 +132,9 @@ def test_a_folder_that_holds_anything_is_left_alone(tmp_path):
 
 
 def test_defaults_are_resolved():
-    settings = new_settings("CartPole", "SAC", {"steps": 1e6, "workers": 11})
-    assert (settings["env"].name, settings["algorithm"]["name"]) == ("CartPole-v1", "sac")
-    assert (settings["steps"], settings["n_envs"]) == (1_000_000, 11)
-    assert settings["seed"] != new_settings(Walk, "ppo", {})["seed"]
-    assert new_settings(Walk, "ppo", {"n_envs": 1})["workers"] == 1
+    config = new_config("CartPole", "SAC", {"steps": 1e6, "workers": 11})
+    assert (config.env.name, config.algorithm.name) == ("CartPole-v1", "sac")
+    assert (config.steps, config.n_envs) == (1_000_000, 11)
+    assert config.seed != new_config(Walk, "ppo", {}).seed
+    assert new_config(Walk, "ppo", {"n_envs": 1}).workers == 1
     assert repr(rlnb.TD3(hidden=[8], tau=0.005)) == "TD3(hidden=(8,))"

@@ -202,7 +202,7 @@ def test_a_resume_refuses_other_spaces_and_takes_no_row(moved):
         ({"steps": 900, "seed": 1}, "cannot change seed"),
         ({"steps": 900, "n_envs": 4}, "cannot change n_envs"),
         ({"steps": 900, "algorithm": "td3"}, "cannot change the algorithm's name"),
-        ({"steps": 900, "algorithm": rlnb.SAC()}, "cannot change the algorithm's hidden"),
+        ({"steps": 900, "algorithm": rlnb.SAC(hidden=[3])}, "cannot change the algorithm's hidden"),
         ({"steps": 900, "workers": 9}, "at most 8 workers"),
     ],
 )

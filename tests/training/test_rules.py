@@ -6,7 +6,7 @@ from support.tasks import TwoAnswers, Walk
 
 import rlnb
 from rlnb import When
-from rlnb.config.options import changed_settings, new_settings
+from rlnb.config.run import new_config, resumed_config
 from rlnb.store.folder import RunFolder, Status
 from rlnb.store.tables import TableWriter
 from rlnb.trainer.episode_log import EpisodeLog
@@ -69,7 +69,7 @@ def ledger(tmp_path):
     """A function from options to a ledger."""
     folder = RunFolder.create(tmp_path / "run")
     tables = TableWriter(folder.tables, 1)
-    yield lambda **options: EpisodeLog(folder, tables, Status(), new_settings(Walk, "ppo", options))
+    yield lambda **options: EpisodeLog(folder, tables, Status(), new_config(Walk, "ppo", options))
     tables.close()
 
 
@@ -94,6 +94,6 @@ def test_a_resume_remembers_tracked_names_and_forgets_another_environments_best(
 
 
 def test_an_imported_environment_that_is_passed_again_counts_as_mended():
-    first = new_settings(Walk, "ppo", {})
-    keys = [Rules(changed_settings(first, given)).state() for given in ({}, {"env": Walk})]
+    first = new_config(Walk, "ppo", {})
+    keys = [Rules(resumed_config(first, given)).state() for given in ({}, {"env": Walk})]
     assert Rules(first).state() == keys[0] != keys[1]

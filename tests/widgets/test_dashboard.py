@@ -46,7 +46,7 @@ def test_it_needs_a_notebook(written):
 def test_it_gives_way_saves_without_overwriting_and_ends_with_the_run(written, monkeypatch):
     monkeypatch.setattr("rlnb.widgets.live.HEAD_START", 1)
     Path("run.pdf").write_text("mine")
-    dashboard = Dashboard(written.run, ["reward"]).start()
+    dashboard = Dashboard(written.run._control, ["reward"]).start()
     dashboard.controls.save.click()
     until(Path("run-2.png").exists, "the saved figure")
     assert Path("run-2.pdf").read_bytes().startswith(b"%PDF")
@@ -71,7 +71,7 @@ def test_frames_come_quicker_only_where_cores_are_idle(monkeypatch, usable, perc
 
 
 def test_a_button_does_not_wait_for_the_trainer(written):
-    dashboard = Dashboard(written.run, ["reward"]).start()
+    dashboard = Dashboard(written.run._control, ["reward"]).start()
     dashboard.controls.stop.click()
     until(lambda: dashboard.controls.stop.description == "Stopping…")
     until(lambda: written.store.requested("stop"))
@@ -82,13 +82,13 @@ def test_a_button_does_not_wait_for_the_trainer(written):
 
 @pytest.mark.parametrize("how", ["closed", "deleted"])
 def test_nothing_is_left_of_a_closed_dashboard_or_a_deleted_run(written, how):
-    dashboard = Dashboard(written.run, ["reward"]).start()
+    dashboard = Dashboard(written.run._control, ["reward"]).start()
     dashboard.header.close() if how == "closed" else shutil.rmtree(written.store.path)
     until(nothing_is_left)
 
 
 def test_a_panel_that_kills_the_drawing_process_is_reported(written):
-    dashboard = Dashboard(written.run, [lambda ax, episodes: os._exit(3)]).start()
+    dashboard = Dashboard(written.run._control, [lambda ax, episodes: os._exit(3)]).start()
     assert "exited with code 3" in until(lambda: dashboard.picture.problem)
     dashboard.close()
     assert nothing_is_left()
@@ -96,7 +96,7 @@ def test_a_panel_that_kills_the_drawing_process_is_reported(written):
 
 def test_a_panel_that_hangs_does_not_hold_the_cell(written, monkeypatch):
     monkeypatch.setattr("rlnb.widgets.live.PATIENCE", 0.5)
-    dashboard = Dashboard(written.end(), [lambda ax, episodes: time.sleep(600)]).start()
+    dashboard = Dashboard(written.end()._control, [lambda ax, episodes: time.sleep(600)]).start()
     dashboard.finish()
     assert "took over 0.5 s" in dashboard.picture.problem
     assert nothing_is_left()
@@ -106,7 +106,7 @@ def test_the_drawing_process_ends_with_a_killed_kernel_even_in_a_hung_panel(writ
     code = (
         "import pathlib, time, rlnb; from rlnb.widgets.dashboard import Dashboard;"
         "hang = lambda ax, episodes: (pathlib.Path('hanging').touch(), time.sleep(600));"
-        "Dashboard(rlnb.open_run('run'), [hang]).start(); time.sleep(600)"
+        "Dashboard(rlnb.open_run('run')._control, [hang]).start(); time.sleep(600)"
     )
     with subprocess.Popen([sys.executable, "-c", code]) as kernel:
         try:
@@ -124,7 +124,7 @@ def test_an_executed_notebook_keeps_the_last_pictures(tmp_path):
         "from rlnb.widgets import show_run\n"
         "from support.written_runs import WrittenRun\n"
         "first, second = (WrittenRun(Path(name)).episodes(9) for name in 'ab')",
-        "dashboard = show_run(first.run, ['reward'], blocking=True)\n"
+        "dashboard = show_run(first.run._control, ['reward'], blocking=True)\n"
         "first.end(); dashboard.finish()",
         "def mine(ax, episodes):\n"
         "    print('chatter'); Path('drawn').write_text(str(len(episodes)))\n"

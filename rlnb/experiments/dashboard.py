@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
 from rlnb.experiments.grouping import Group
+from rlnb.experiments.runner import TrialRunner
 from rlnb.experiments.trials import Trial
 from rlnb.figures.seeds import Look
 from rlnb.store.folder import Status
@@ -15,21 +15,18 @@ from rlnb.widgets.live import LivePicture
 from rlnb.widgets.markup import TONES, Tone, bar, block, counted, note, text
 from rlnb.widgets.output import Slot, html_bundle, picture_bundle
 
-if TYPE_CHECKING:
-    from rlnb.experiments.sweep import Crew
-
 MOST_CAUSES = 3
 
 _TONES: dict[str, Tone] = {"finished": "good", "failed": "error", "running": "info"}
 
 
-class SweepBoard:
+class SweepDashboard:
     """Shown in the running cell, where it leaves plain text and its last picture."""
 
     def __init__(
-        self, crew: "Crew", groups: Sequence[Group], statistics: tuple[str, ...], home: Path
+        self, runner: TrialRunner, groups: Sequence[Group], statistics: tuple[str, ...], home: Path
     ) -> None:
-        self._crew, self._groups, self._home = crew, groups, home
+        self._runner, self._groups, self._home = runner, groups, home
         self._words = ipywidgets.HTML(layout={"margin": "0"}).add_class("rlnb-sweep")
         self.refresh()
         self._picture = LivePicture("rlnb.figures.bands:Bands", (groups,), Look(statistics))
@@ -55,7 +52,7 @@ class SweepBoard:
         self._slots[1].replace(picture_bundle(picture) if picture else html_bundle(""))
 
     def _html(self) -> str:
-        statuses = self._crew.statuses()
+        statuses = self._runner.statuses()
         states = Counter(status.state for _, status in statuses)
         tally = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
         share = sum(_share(*each) for each in statuses) / len(statuses)
@@ -64,7 +61,7 @@ class SweepBoard:
             f"<div>{text(group.label)}</div><div>{''.join(chips[f] for f in group.folders)}</div>"
             for group in self._groups
         )
-        facts = f"{counted(len(statuses), 'trial')}, {self._crew.n_jobs} at a time · {tally}"
+        facts = f"{counted(len(statuses), 'trial')}, {self._runner.n_jobs} at a time · {tally}"
         grid = "display:grid;grid-template-columns:fit-content(55%) 1fr;gap:0 12px"
         return (
             f"<div><b>Sweep</b> · {facts}</div>"
@@ -76,7 +73,7 @@ class SweepBoard:
 
 def _share(trial: Trial, status: Status) -> float:
     over = status.state in ("finished", "failed")
-    return 1.0 if over else min(status.steps / int(trial.point.settings["steps"]), 1.0)
+    return 1.0 if over else min(status.steps / trial.point.config.steps, 1.0)
 
 
 def _chip(trial: Trial, status: Status) -> str:

@@ -1,0 +1,82 @@
+"""The checks of `env` and `env_kwargs`, and how an environment is packed for the workers."""
+
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from rlnb._util.arguments import only_known
+from rlnb.store.code import Code, import_object, name_of
+from rlnb.worker.building import (
+    Unsendable,
+    find_spec,
+    is_instance,
+    make_after_registering,
+    signature_of,
+    takes_any,
+)
+
+
+def pack_env(env: Any) -> Code:
+    """Check `env` in the caller, and make it ready to travel."""
+    if isinstance(env, str | EnvSpec):
+        spec = find_spec(env) if isinstance(env, str) else env
+        return Code.of(_spec_fields(spec), spec.id)
+    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_async"):
+        raise TypeError(
+            "env is a vector environment, but rlnb makes the copies itself. "
+            "Pass one environment's id, class or factory, and set n_envs."
+        )
+    if not is_instance(env) and not callable(env):
+        raise TypeError(f"env must be a Gymnasium id, class, factory or instance, not {env!r:.80}.")
+    name = name_of(getattr(env, "unwrapped", env) if is_instance(env) else env)
+    try:
+        code = Code.of(env, name)
+        if not is_instance(env) and (specs := _specs_named_in(code.pickled or b"")):
+            return Code.of(partial(make_after_registering, specs, env), name)
+        return code
+    except Exception as error:
+        raise Unsendable(
+            f"env ({name}) cannot be pickled, so it cannot reach a worker: {error}. Pass a class "
+            "or a factory instead, a function that opens such things itself and returns a new "
+            f"environment, like `lambda: {name}(...)`."
+        ) from None
+
+
+def check_env_kwargs(env: Any, env_kwargs: dict[str, Any]) -> None:
+    if is_instance(env) and env_kwargs:
+        raise ValueError(
+            "env_kwargs cannot apply to an environment that is built already. "
+            "Pass its class instead, or leave env_kwargs out."
+        )
+    if is_instance(env) or (signature := signature_of(env)) is None:
+        return
+    if not takes_any(signature):
+        only_known(env_kwargs, list(signature.parameters), f"env_kwargs: {name_of(env)}")
+    try:
+        signature.bind(**env_kwargs)
+    except TypeError as error:
+        raise TypeError(f"env: {name_of(env)} is {error}. Give it in env_kwargs.") from None
+
+
+def _specs_named_in(pickled: bytes) -> list[dict[str, Any]]:
+    """The registrations that a factory from a cell may need, and a new process would not have."""
+    named = [spec for spec in gymnasium.registry.values() if spec.name.encode() in pickled]
+    return [_spec_fields(spec) for spec in named if not _is_built_in(spec.entry_point)]
+
+
+def _is_built_in(entry_point: Any) -> bool:
+    return str(getattr(entry_point, "__module__", entry_point)).startswith("gymnasium.")
+
+
+def _spec_fields(spec: EnvSpec) -> dict[str, Any]:
+    """The registry is per process, so the registration travels. Mostly it is plain JSON."""
+    wanted = [f.name for f in fields(spec) if f.init and f.name != "vector_entry_point"]
+    values = {name: getattr(spec, name) for name in wanted}
+    if not spec.additional_wrappers:
+        del values["additional_wrappers"]
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        values["entry_point"] = import_object(spec.entry_point)
+    return values

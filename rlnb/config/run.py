@@ -1,0 +1,205 @@
+"""`RunConfig`: all that a run was asked to be, checked once and with its defaults filled in."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import rlnb
+from rlnb._util.arguments import only_known
+from rlnb._util.processes import user_paths
+from rlnb.algorithms.settings import ALGORITHMS, check_fit
+from rlnb.config.algorithm import AlgorithmConfig, as_algorithm
+from rlnb.config.cluster import Cluster, Dask, cluster_to_json
+from rlnb.config.env import check_env_kwargs
+from rlnb.config.options import OPTIONS, Options, usable_cpus
+from rlnb.config.slurm import Slurm
+from rlnb.config.when import When
+from rlnb.store.code import Code
+from rlnb.store.folder import RunFolder, timestamp
+from rlnb.worker.building import is_instance
+from rlnb.worker.job import Job
+
+N_ENVS = 8
+FreeSlots = Callable[[str], int]  # asks the Dask scheduler at an address
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(Options):
+    """The typed form of settings.json: the options, and these facts about where they were given."""
+
+    created: str
+    version: str
+    directory: str  # the trainer's working folder
+    paths: list[str]  # where the user's modules are
+    n_envs_raised: bool | None = None  # None if the user gave n_envs
+    env_revision: int | None = None  # how often a resume was given an importable env again
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "RunConfig":
+        """This loads none of the user's code."""
+        stored = folder.settings()
+        values = {f.name: stored[f.name] for f in fields(cls) if f.name in stored}
+        for name, option in OPTIONS.items():
+            if name not in stored:
+                values[name] = option.check(name, option.default)
+            elif stored[name] is not None:
+                values[name] = option.read(stored[name], folder.code)
+        return cls(**values)
+
+    def to_json(self, code: Path | None = None) -> dict[str, Any]:
+        """The contents of settings.json. Pickles are written into the folder `code`, if given."""
+        return {
+            name: _to_json(value, code)
+            for name, value in vars(self).items()
+            if name in OPTIONS or value is not None
+        }
+
+    def codes(self) -> list[Code]:
+        """All of the user's code and values that the run holds."""
+        return list(_codes(tuple(vars(self).values())))
+
+    def for_workers(self) -> Job:
+        return Job(
+            self.env,
+            self.env_kwargs,
+            self.callbacks,
+            self.track,
+            self.algorithm.values["gamma"],
+            self.seed,
+            self.on_error,
+            self.paths,
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        """Only until every look-up by string has become an attribute."""
+        value = getattr(self, name)
+        if name == "algorithm":
+            return {"name": value.name, **value.values}
+        return _to_json(value, None) if name in ("cluster", "stop_when", "save_when") else value
+
+
+def new_config(
+    env: Any, algorithm: Any, options: Mapping[str, Any], free_slots: FreeSlots | None = None
+) -> RunConfig:
+    """The config of a new run. Raises TypeError or ValueError for a wrong argument."""
+    algorithm = as_algorithm(algorithm)
+    given = {"env": env, "algorithm": algorithm, **options}
+    check_names(given)
+    values = {
+        name: each.check(name, given.get(name, each.default)) for name, each in OPTIONS.items()
+    }
+    check_env_kwargs(env, dict(options.get("env_kwargs") or {}))
+    if is_instance(env) and hasattr(env, "action_space"):
+        check_fit(algorithm, env.action_space)
+    if values["seed"] is None:
+        values["seed"] = secrets.randbelow(2**31)
+    values |= {"directory": os.getcwd(), "paths": user_paths()}
+    return _resolved({**values, "created": timestamp(), "version": rlnb.__version__}, free_slots)
+
+
+def resumed_config(
+    old: RunConfig, options: Mapping[str, Any], free_slots: FreeSlots | None = None
+) -> RunConfig:
+    """The config for a resume with these options."""
+    check_names(options)
+    values = dict(vars(old))
+    for name, value in options.items():
+        if name == "algorithm":
+            values[name] = old.algorithm.resumed_with(value)
+            continue
+        values[name] = OPTIONS[name].check(name, value)
+        if OPTIONS[name].fixed and values[name] != (was := getattr(old, name)):
+            raise ValueError(
+                f"A resume cannot change {name} from {was!r} to {values[name]!r}, since the "
+                "checkpoint depends on it. Start a new run with rlnb.train instead."
+            )
+    if isinstance(values["cluster"], Slurm) != isinstance(old.cluster, Slurm):
+        values["detach"] = options.get("detach")
+    paths = [path for path in old.paths if os.path.exists(path)] + user_paths()
+    if "env" in options:
+        if "env_kwargs" in options:
+            check_env_kwargs(options["env"], dict(options["env_kwargs"] or {}))
+        elif is_instance(options["env"]):
+            values["env_kwargs"] = Code.of({})
+        if values["env"].path:  # An import path stays the same when its file is mended.
+            values["env_revision"] = (old.env_revision or 0) + 1
+        paths = user_paths() + paths
+    if "env" in options or not os.path.isdir(old.directory):
+        values["directory"] = os.getcwd()
+    return _resolved({**values, "paths": list(dict.fromkeys(paths))}, free_slots)
+
+
+def check_names(given: Mapping[str, Any]) -> None:
+    """Raise for a name that is no argument of `train`, and say where it may belong."""
+    for name in given.keys() - OPTIONS.keys():
+        for kind in (type(given.get("algorithm")), *ALGORITHMS.values()):
+            if name in getattr(kind, "__dataclass_fields__", ()):
+                prefix = "rlnb." if kind in ALGORITHMS.values() else ""
+                raise TypeError(
+                    f"{name} is a setting of the algorithm. "
+                    f"Pass it as algorithm={prefix}{kind.__name__}({name}={given[name]!r:.60})."
+                )
+    only_known(given, [*OPTIONS, "folder", "show"], "train")
+
+
+def _resolved(values: dict[str, Any], free_slots: FreeSlots | None) -> RunConfig:
+    """Fill in the options that depend on others, and check those that must agree."""
+    workers = _workers(values["workers"], values["n_envs"], values["cluster"], free_slots)
+    config = RunConfig(**{**values, "workers": workers})
+    if values["n_envs"] is None:
+        config = replace(config, n_envs=max(N_ENVS, workers), n_envs_raised=workers > N_ENVS)
+    if values["detach"] is None:
+        config = replace(config, detach=isinstance(config.cluster, Slurm))
+    if workers > config.n_envs:
+        raise ValueError(
+            f"workers={workers} is more than n_envs={config.n_envs}, so some would have no "
+            f"environment. Use at most {config.n_envs} workers, or for a new run leave n_envs out."
+        )
+    for name, rules in {"stop_when": config.stop_when, "save_when": config.save_when}.items():
+        if not config.eval_every and any(rule.name == "evaluation" for rule in rules):
+            raise ValueError(f"{name} names 'evaluation', which needs eval_every= as well.")
+    return config
+
+
+def _workers(
+    asked: int | None, n_envs: int | None, cluster: Cluster | None, free_slots: FreeSlots | None
+) -> int:
+    """As in joblib, -1 stands for every CPU or free slot, and -2 for all but one."""
+    if isinstance(cluster, Slurm):
+        if asked is None or asked < 0:
+            raise ValueError("workers must be given on Slurm, since the job asks for their CPUs.")
+        if cluster.nodes > asked:
+            raise ValueError(
+                f"nodes={cluster.nodes} is more than workers={asked}. Use fewer nodes."
+            )
+    if asked and asked > 0:
+        return asked
+    free = (
+        free_slots(cluster.address) if free_slots and isinstance(cluster, Dask) else usable_cpus()
+    )
+    if asked is None:
+        return max(1, min(free, n_envs or N_ENVS))
+    return max(1, min(free + 1 + asked, n_envs if cluster and n_envs else free))
+
+
+def _to_json(value: Any, code: Path | None) -> Any:
+    if isinstance(value, Code | AlgorithmConfig):
+        return value.write(code)
+    if isinstance(value, tuple):
+        return [_to_json(item, code) for item in value]
+    if isinstance(value, Cluster):
+        return cluster_to_json(value)
+    return asdict(value) if isinstance(value, When) else value
+
+
+def _codes(value: Any) -> Iterator[Code]:
+    if isinstance(value, Code):
+        yield value
+    elif isinstance(value, AlgorithmConfig):
+        yield from value.codes()
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _codes(item)
