@@ -1,7 +1,5 @@
-"""Checks of the arguments that the environments share."""
+"""Checks of the arguments that only environments take."""
 
-import math
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -9,23 +7,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-LARGEST = 1e30  # Safely inside float32, which observations and actions are stored in.
-
-
-def whole(name: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return int(value)
-
-
-def positive(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be positive and finite, not {value}.")
-    return float(value)
+LARGEST = 1e30  # A value beyond this has blown up. It still fits a float32.
 
 
 def vector(name: str, value: Any) -> Array:

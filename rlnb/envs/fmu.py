@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlnb._util.wording import listing, suggest
-from rlnb.envs.arguments import LARGEST, Array, limit_pairs, positive
+from rlnb.envs.arguments import LARGEST, Array, limit_pairs
 from rlnb.envs.fmu_description import NOT_NUMBERS, Description, Variable, describe
 from rlnb.envs.fmu_session import Session
 from rlnb.envs.fmu_unit import UnitError, Values
@@ -88,7 +88,6 @@ class FMUEnv(Plant[Outputs]):
         self._reload = reload
         self._session: Session | None = None
         self._draw(np.random.default_rng(0))  # So that a wrong name is reported now.
-        _check_sample_time(model, positive("sample_time", sample_time))
         super().__init__(
             {output.name: output.decode(np.ones(output.size)) for output in self._outputs},
             action_limits=_limits(self._inputs, {} if action_limits is None else action_limits),
@@ -101,6 +100,7 @@ class FMUEnv(Plant[Outputs]):
             delay=delay,
             start_time=model.start_time,
         )
+        _check_sample_time(model, self.sample_time)
 
     def close(self) -> None:
         """Free the unit and remove its unpacked files. A later `reset()` loads it again."""
@@ -122,7 +122,7 @@ class FMUEnv(Plant[Outputs]):
         return {name: find(name, "start_values").encode_start(given[name]) for name in given}
 
     def _unpack(self) -> Session:
-        # On a cluster the working folder has the copy that went along; at home it may have changed.
+        # The path as given finds a cluster's copy; the absolute one survives a change of folder.
         given, absolute = map(Path, self._paths)
         session = Session(given if given.exists() or not absolute.exists() else absolute)
         self._model = session.description

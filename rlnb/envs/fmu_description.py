@@ -64,14 +64,12 @@ class Variable:
             valid = not np.isnan(values).any() and (
                 self.kind in FLOATS or all(number.is_integer() for number in values)
             )
-        if not valid or len(values) != self.size or np.shape(value) not in self._shapes():
+        # A flat array is accepted, but a transposed matrix would be scrambled.
+        shapes = (self.shape, (self.size,), (self.size, 1), (1, self.size), ())
+        if not valid or len(values) != self.size or np.shape(value) not in shapes:
             shape = f"an array of shape {self.shape}" if self.shape else "one value"
             raise ValueError(f"{subject} must be {shape} of type {self.kind}, not {value!r}.")
         return values if self.kind == "String" else self.encode(values)
-
-    def _shapes(self) -> tuple[tuple[int, ...], ...]:
-        """Flat is as good as shaped, but a transposed matrix would be scrambled."""
-        return (self.shape, (self.size,), (self.size, 1), (1, self.size), ())
 
 
 @dataclass(frozen=True)

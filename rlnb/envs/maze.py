@@ -7,7 +7,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from rlnb.envs.arguments import picture_mode, whole
+from rlnb._util.arguments import whole
+from rlnb.envs.arguments import picture_mode
 
 Cell = tuple[int, int]
 Observation = NDArray[np.float32]
@@ -74,7 +75,7 @@ class Maze(gym.Env[Observation, Any]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, *, max_steps: int = 60, render_mode: str | None = None) -> None:
-        self.max_steps = whole("max_steps", max_steps, least=1)
+        self.max_steps = whole("max_steps", max_steps)
         self.render_mode = picture_mode(render_mode)
         self._begin(STARTS[0])
         self.action_space = gym.spaces.Discrete(len(MOVES))

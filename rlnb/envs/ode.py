@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rlnb._util.arguments import number, whole
 from rlnb._util.wording import suggest
-from rlnb.envs.arguments import LARGEST, Array, positive, vector, whole
+from rlnb.envs.arguments import LARGEST, Array, vector
 from rlnb.envs.plant import Hook, Plant, check_hook
 
 SOLVERS = {
@@ -87,8 +88,8 @@ class ODEEnv(Plant[Array]):
             raise ValueError(f"There is no solver {solver!r}. {suggest(solver, SOLVERS.values())}")
         self._dynamics, self._initial_state = dynamics, initial_state
         self._solver = SOLVERS[solver.lower()]
-        self._substeps = whole("substeps", substeps, least=1)
-        self._tolerance = positive("tolerance", tolerance)
+        self._substeps = whole("substeps", substeps)
+        self._tolerance = number("tolerance", tolerance, 0, above=True)
         example = self._draw(np.random.default_rng(0))
         self._names = _names(state_names, example.size)
         super().__init__(

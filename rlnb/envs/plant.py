@@ -12,7 +12,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlnb.envs.arguments import LARGEST, Array, limit_pairs, positive, vector, whole
+from rlnb._util.arguments import number, whole
+from rlnb.envs.arguments import LARGEST, Array, limit_pairs, vector
 from rlnb.policy.spaces import ABSURD
 
 State = TypeVar("State")
@@ -57,9 +58,9 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
             if hook is not None:
                 check_hook(name, hook)
         self._reward, self._observe, self._terminate, self._info = reward, observe, terminate, info
-        self.sample_time = positive("sample_time", sample_time)
-        self.max_steps = whole("max_steps", max_steps, least=1)
-        self.delay = whole("delay", delay, least=0)
+        self.sample_time = number("sample_time", sample_time, 0, above=True)
+        self.max_steps = whole("max_steps", max_steps)
+        self.delay = whole("delay", delay, 0)
         self._low, self._high = limit_pairs(action_limits).T
         self._start_time = start_time
         self._rewind()
@@ -135,10 +136,10 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
         return values.clip(self._low, self._high)
 
     def _call(self, function: Callable[..., Any], action: Array) -> Any:
-        return function(self.t, copy(self.state), action.copy())  # it may change them in place
+        return function(self.t, copy(self.state), action.copy())  # It may change them in place.
 
     def _check_size(self, what: str, values: Array) -> None:
-        """A worker would refuse these too, but could name neither the state nor the time."""
+        """Refuse a huge value here, where the message can name the state and the time."""
         if (size := np.abs(values).max()) > ABSURD:
             state = self._flat_state()
             worst = int(np.abs(state).argmax())

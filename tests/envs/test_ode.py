@@ -136,7 +136,7 @@ def test_the_initial_state_is_drawn_from_the_seed():
     ("options", "message"),
     [
         ({"solver": "radua"}, "Did you mean 'Radau'"),
-        ({"sample_time": 0}, "sample_time must be positive"),
+        ({"sample_time": 0}, "sample_time must be above 0"),
         ({"delay": 0.5}, "delay must be a whole number"),
         ({"max_steps": 0}, "max_steps must be at least 1"),
         ({"action_limits": (1, -1)}, "low below high"),
