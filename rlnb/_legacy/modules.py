@@ -20,7 +20,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "acting.policy": ("policy.policy", "policy.spec"),
     "acting.policy_file": ("policy.policy",),
     "checking": ("api.check",),
-    "cluster.slurm": ("config.slurm",),
+    "cluster.head": ("cluster.main",),
     "comparing": ("experiments.compare",),
     "evaluation": ("analysis.evaluate",),
     "grouping": ("experiments.grouping",),

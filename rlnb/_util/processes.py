@@ -1,11 +1,9 @@
-"""Starting Python processes of our own, on any system."""
+"""What a Python process of ours starts with: its command, environment and import paths."""
 
 import os
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
-from typing import Any
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -38,14 +36,6 @@ def child_environment(threads: int = 1) -> dict[str, str]:
         paths = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), str(home)]
         environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
     return environment
-
-
-def apart() -> dict[str, Any]:
-    """Popen's arguments for a child that an interrupt of ours does not reach."""
-    if sys.platform == "win32":
-        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
-    else:  # noqa: RET505 - mypy knows a platform branch only in this form
-        return {"start_new_session": True}
 
 
 def user_paths() -> list[str]:

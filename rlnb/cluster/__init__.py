@@ -1,6 +1,5 @@
-"""The same run on Dask or Slurm.
+"""Starting a run's trainer, on this machine or on a cluster, and following a batch job.
 
-In the notebook, `departure` packs the code and sends the run off,
-and `watcher` follows a Slurm job. On the other side, `head` is the trainer's process, and each
-worker is a `relay` task that it reaches through `links`.
+The notebook uses `submit.prepare` to start a run, and `watcher.current` to follow its job. On the
+cluster, `main` is the trainer's process, and `placement` gives it its workers.
 """

@@ -1,4 +1,4 @@
-"""Following a run on Slurm: its folder, the scheduler and the mirror, as one status."""
+"""Following a batch job: its folder, the scheduler and the mirror, as one status."""
 
 import threading
 import time
@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from rlnb.cluster import diagnosis, scheduler
-from rlnb.cluster.scheduler import Report
-from rlnb.cluster.ssh import MIRRORED, Remote
+from rlnb.cluster.report import FORGOTTEN, Report, cancelled
+from rlnb.cluster.scheduler import scheduler_for
+from rlnb.cluster.ssh.remote import MIRRORED, Remote
 from rlnb.config.cluster import slurm_of
-from rlnb.store import files, logs
+from rlnb.config.slurm import Slurm
+from rlnb.store import files
 from rlnb.store.failure import failure_to_json
-from rlnb.store.folder import ENDED, JOB_RECORD, RunFolder, Status
+from rlnb.store.folder import ENDED, JOB_RECORD, JOB_SCRIPT, RunFolder, Status
 from rlnb.store.tables import add_late_failure
 
-SCRIPT = "cluster/job.sh"
-_SILENCE = 5.0  # seconds without a heartbeat after which Slurm is asked about the trainer
+_SILENCE = 5.0  # seconds without a heartbeat after which the scheduler is asked
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class SlurmJob:
     script: str = field(repr=False)
 
 
-class _Pace:
-    """Often at first, when trouble shows, and then ever more rarely."""
+class _Backoff:
+    """Says when to try again: often at first, and then ever more rarely."""
 
     def __init__(self, longest: float) -> None:
         self._longest = longest
@@ -56,16 +56,17 @@ class _Pace:
 
 
 class Watcher:
-    """Follows one job. It works only when asked, so an idle notebook asks Slurm nothing."""
+    """Follows one job. It works only when asked, so an idle notebook asks nothing."""
 
     def __init__(self, store: RunFolder, record: dict[str, Any]) -> None:
         self.id: str = record["id"]
         self._store = store
         self._remote = Remote(record["host"], record["folder"]) if record["host"] else None
-        self._execute = self._remote.execute if self._remote else scheduler.here
+        # The settings name no batch job if another process has just resumed the run elsewhere.
+        self._scheduler = scheduler_for(slurm_of(store.settings()) or Slurm(), self._remote)
         self._report = Report(**record.get("last", {"state": "PENDING"}))
         self._lock = threading.RLock()
-        self._polls, self._pulls, self._retries = _Pace(30), _Pace(1), _Pace(15)
+        self._polls, self._pulls, self._retries = _Backoff(30), _Backoff(1), _Backoff(15)
         self._asked_at = float("-inf")
         self._mirrored = ""
         self._troubles: dict[str, str] = {}
@@ -76,7 +77,7 @@ class Watcher:
                 self._mirror(self._remote)
             status = self._store.written_status()
             if status.state not in ENDED and "connection" not in self._troubles:
-                status = self._with_slurm(status)
+                status = self._with_report(status)
             if status.state in ENDED:
                 if self._remote:
                     self._remote.close()
@@ -87,17 +88,17 @@ class Watcher:
         with self._lock:
             if not self._report.over and time.monotonic() - self._asked_at > 2:
                 self._poll()
-            report, script = self._report, (self._store.path / SCRIPT).read_text("utf-8")
+            report, script = self._report, (self._store.path / JOB_SCRIPT).read_text("utf-8")
             if "scheduler" in self._troubles:
-                report = Report(scheduler.FORGOTTEN)
+                report = Report(FORGOTTEN)
         reason = report.reason if report.state == "PENDING" else ""
         return SlurmJob(self.id, report.state, report.nodes, reason, script)
 
     def deliver(self) -> None:
         """See that a request has arrived, or raise rather than let the caller wait for nothing."""
         with self._lock:
-            for pace in (self._polls, self._pulls, self._retries):
-                pace.restart()
+            for backoff in (self._polls, self._pulls, self._retries):
+                backoff.restart()
             if (status := self.status()).state in ENDED:
                 return
             if trouble := self._troubles.get("connection") or (
@@ -107,8 +108,8 @@ class Watcher:
 
     def busy(self, state: str) -> RuntimeError:
         return RuntimeError(
-            f"The run is {state} already, as Slurm job {self.id}. Follow it with run.show() or "
-            "run.wait(), or end it with run.stop()."
+            f"The run is {state} already, as {self._scheduler.name} job {self.id}. Follow it with "
+            "run.show() or run.wait(), or end it with run.stop()."
         )
 
     def take_back(self) -> None:
@@ -152,7 +153,7 @@ class Watcher:
             files.replace(path / "status.json", text.encode())
             self._mirrored = text
 
-    def _with_slurm(self, status: Status) -> Status:
+    def _with_report(self, status: Status) -> Status:
         if status.state != "queued" and self._is_heard():
             self._polls.restart()
             self._troubles.pop("scheduler", None)
@@ -170,7 +171,7 @@ class Watcher:
         if status.state != "queued" and self._report.state in ("RUNNING", "SUSPENDED"):
             return status
         before = status.reason if status.state == "queued" else ""
-        reason = f"{before} {diagnosis.waiting(self.id, self._report)}".strip()
+        reason = f"{before} {self._scheduler.why_waiting(self.id, self._report)}".strip()
         return replace(status, state="queued", reason=reason, speed=0.0)
 
     def _is_heard(self) -> bool:
@@ -180,16 +181,17 @@ class Watcher:
     def _poll(self) -> None:
         self._asked_at, before = time.monotonic(), self._report
         try:
-            self._report = self._rescued(scheduler.ask(self._execute, self.id))
+            self._report = self._rescued(self._scheduler.report(self.id))
         except OSError as error:
-            self._troubles["scheduler"] = f"Slurm cannot be asked about job {self.id}: {error}."
+            name = self._scheduler.name
+            self._troubles["scheduler"] = f"{name} cannot be asked about job {self.id}: {error}."
             return
         self._troubles.pop("scheduler", None)
         if self._report.state != before.state:
             self._polls.restart()
             self._polls.due()
         if self._report.over and self._is_current():
-            with suppress(OSError):  # Slurm soon forgets
+            with suppress(OSError):  # the scheduler soon forgets
                 record = files.read_json(self._store.path / JOB_RECORD)
                 files.write_json(
                     self._store.path / JOB_RECORD, {**record, "last": asdict(self._report)}
@@ -197,21 +199,20 @@ class Watcher:
 
     def _rescued(self, report: Report) -> Report:
         """Requeue a job whose trainer went down with its node, or else end it."""
-        slurm = slurm_of(self._store.settings())
-        if not slurm or not scheduler.lost_first_node(self._execute, report, slurm.nodes):
+        scheduler = self._scheduler
+        if not scheduler.has_lost_first_node(report):
             return report
-        may_requeue = report.restarts < slurm.max_requeues and not self._store.requested("stop")
-        if may_requeue and self._execute(["scontrol", "requeue", self.id])[0] == 0:
+        used_up = report.restarts >= scheduler.request.max_requeues
+        if not used_up and not self._store.requested("stop") and not scheduler.requeue(self.id):
             status, why = self._store.written_status(), f"Node {report.first_node} was lost."
             self._store.write_status(replace(status, state="queued", reason=why, speed=0.0))
-            return scheduler.ask(self._execute, self.id)
-        cancelled = self._execute(["scancel", self.id])[0] == 0
-        return Report("NODE_FAIL", nodes=report.first_node) if cancelled else report
+            return scheduler.report(self.id)
+        return Report("NODE_FAIL", nodes=report.first_node) if scheduler.cancel(self.id) else report
 
     def _cancel(self) -> None:
         if not self._report.over and self._report.state != "COMPLETING":
             with suppress(OSError):
-                self._execute(["scancel", self.id])
+                self._scheduler.cancel(self.id)
                 self._poll()
 
     def _settle(self) -> Status:
@@ -223,11 +224,10 @@ class Watcher:
                 return self._store.written_status()
         # Listing the folder makes NFS look again at what the trainer wrote last.
         list(self._store.path.iterdir())
-        status, slurm = self._store.written_status(), slurm_of(self._store.settings())
-        if status.state in ENDED or not slurm or not self._is_current():
+        status = self._store.written_status()
+        if status.state in ENDED or not self._is_current():
             return status
-        texts = (logs.read(self._store.logs / f"{name}.log") for name in ("slurm", "trainer"))
-        failure = diagnosis.ending(self.id, self._report, slurm, *texts)
+        failure = self._scheduler.why_ended(self.id, self._report, self._store.path)
         lease = self._store.lease()
         status = replace(status, speed=0.0, lease=max(status.lease, lease.number if lease else 0))
         if self._store.requested("stop") and (status.state == "queued" or not failure):
@@ -236,7 +236,7 @@ class Watcher:
             failure = replace(failure, run_step=status.steps)
             status = replace(status, state="failed", reason=failure.summary, failure=failure)
         else:
-            status = replace(status, state="stopped", reason=diagnosis.CANCELLED)
+            status = replace(status, state="stopped", reason=cancelled(self._scheduler.name))
         with suppress(OSError):  # the folder may be someone else's
             self._store.write_status(status)
             if status.failure:

@@ -1,40 +1,27 @@
 """A unit in a process of its own, for those that allow only one instance in a process."""
 
 import os
-import pickle
 import signal
-import subprocess
 import sys
-from contextlib import suppress
-from typing import IO, Any, cast
+from typing import Any, cast
 
+from rlnb._util import messages
+from rlnb._util.child import Child, ChildEnded
 from rlnb.envs.fmu_description import Description
 from rlnb.envs.fmu_unit import Unit, UnitError, Values
 
-# The child finds rlnb and FMPy wherever its parent did.
-COMMAND = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from rlnb.envs.fmu_process import serve; serve()"
-)
+COMMAND = [sys.executable, "-P", "-c", "from rlnb.envs.fmu_process import serve; serve()"]
 CLOSE_SECONDS = 5
 
 
-def _send(pipe: IO[bytes], message: object) -> None:
-    pickle.dump(message, pipe)
-    pipe.flush()
-
-
 class UnitProcess:
-    """`Unit`'s methods, carried out by a child process over its standard input and output."""
+    """`Unit`'s methods, carried out by a child process."""
 
     def __init__(self, description: Description, folder: str) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", COMMAND], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._replies = cast(IO[bytes], self._process.stdout)
+        # The child finds rlnb and FMPy wherever its parent did.
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        self._child = Child(COMMAND, apart=False, env=environment)
         try:
-            _send(self._requests, sys.path)
             self._call("open", description, folder)
         except BaseException:
             self.close()
@@ -50,54 +37,35 @@ class UnitProcess:
         self._call("reset")
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._requests.close()  # The child frees the unit when its input ends.
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(CLOSE_SECONDS)
-        self._kill()
-        self._replies.close()
-
-    def _kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._child.close(CLOSE_SECONDS)  # The child frees the unit when its input ends.
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
-            _send(self._requests, (method, arguments))
-            reply = pickle.load(self._replies)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            self.close()
-            raise UnitError(f"Its process {_ending(self._process.returncode)}.", []) from None
-        except BaseException:
-            self._kill()  # After an interrupt, the late reply would answer the next request.
-            raise
-        if isinstance(reply, UnitError):
-            raise reply
-        return reply
+            reply = self._child.call(method, *arguments)
+        except ChildEnded as ended:
+            raise UnitError(f"Its process {ended}.", []) from None
+        if reply.error:
+            raise reply.error
+        return reply.value
 
 
-def _ending(code: int) -> str:
-    if code >= 0:
-        return f"ended with exit code {code}"
-    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+class _Server:
+    """The first request opens the unit, and all later ones go to it."""
+
+    unit: Unit | None = None
+
+    def open(self, description: Description, folder: str) -> None:
+        self.unit = Unit(description, folder)
+
+    def answer(self, request: bytes) -> messages.Reply:
+        try:
+            return messages.Reply(messages.dispatch(self.unit or self, request), None, None)
+        except UnitError as error:
+            return messages.Reply(None, error, None)
 
 
 def serve() -> None:
-    """Answer requests until the parent closes the pipe, or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # An interrupt is the parent's business.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What the unit prints must not end up among the replies.
-    unit = None
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            method, arguments = pickle.load(sys.stdin.buffer)
-            try:
-                if method == "open":
-                    unit, reply = Unit(*arguments), None
-                else:
-                    reply = getattr(unit, method)(*arguments)
-            except UnitError as error:
-                reply = error
-            _send(replies, reply)
-    if unit is not None:
-        unit.close()
+    messages.serve(messages.to_parent(), (server := _Server()).answer)
+    if server.unit:
+        server.unit.close()

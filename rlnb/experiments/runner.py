@@ -87,12 +87,12 @@ def _begin(trial: Trial) -> Run:
 
 def wait_for_slots(cluster: Dask, workers: int, seconds: float) -> int:
     """The cluster's free slots. Raises if they stay too few for that many workers."""
-    from rlnb.cluster import clients
+    from rlnb.cluster.dask import client as dask
 
     deadline = time.monotonic() + seconds
-    with clients.connected(cluster.address) as client:
-        while shortage := clients.shortage(client, workers):
+    with dask.connected(cluster.address) as client:
+        while shortage := dask.shortage(client, workers):
             if time.monotonic() >= deadline:
                 raise ValueError(f"{shortage} Use fewer workers, or add Dask workers.")
             time.sleep(TICK)
-        return sum(clients.free_slots(client).values())
+        return sum(dask.free_slots(client).values())

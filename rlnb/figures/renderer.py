@@ -16,13 +16,15 @@ from typing import Any
 
 import psutil
 
+from rlnb._util import messages
+from rlnb._util.child import liveness
 from rlnb.figures.picture import Painter, Picture, still
 from rlnb.store.code import import_object
 
 NICENESS = 10  # at 19, a frame would wait for seconds behind busy workers
 
 
-class Easel:
+class Renderer:
     """The requests that the notebook can make."""
 
     _painter: Painter
@@ -46,37 +48,26 @@ class Easel:
         with suppress(psutil.Error):
             psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", NICENESS))
 
-
-def main() -> None:
-    # A user's panel may print or read: that must not touch the conversation.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nowhere, 0)
-    os.dup2(nowhere, 1)
-    warnings.simplefilter("ignore")
-    threading.Thread(target=_end_with, args=(int(sys.argv[1]),), daemon=True).start()
-    easel = Easel()
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            request, arguments = pickle.load(requests)
-            began, value, error = time.process_time(), None, None
-            try:
-                value = getattr(easel, request)(*arguments)
-            except Exception as raised:
-                error = "".join(traceback.format_exception_only(raised)).strip()
-            pickle.dump((value, error, time.process_time() - began), replies)
-            replies.flush()
-    os._exit(0)  # a thread that a panel started must not hold us
+    def answer(self, request: bytes) -> messages.Reply:
+        """The reply's notes are the processor seconds that the request took."""
+        began, value, error = time.process_time(), None, None
+        try:
+            value = messages.dispatch(self, request)
+        except Exception as raised:
+            error = "".join(traceback.format_exception_only(raised)).strip()
+        return messages.Reply(value, error, time.process_time() - began)
 
 
 def _end_with(kernel: int) -> None:
     """End of input is not enough: a panel may hang, or a fork of the kernel keep the pipe."""
-    with suppress(psutil.Error):
-        process = psutil.Process(kernel)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
+    is_alive = liveness(kernel)
+    while is_alive():
+        time.sleep(0.5)
     os._exit(0)
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore")
+    threading.Thread(target=_end_with, args=(int(sys.argv[1]),), daemon=True).start()
+    messages.serve(messages.to_parent(), Renderer().answer)
+    os._exit(0)  # a thread that a panel started must not keep the process alive

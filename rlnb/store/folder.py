@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rlnb._util.arguments import check_path
+from rlnb._util.child import describe_exit
 from rlnb.store import logs
 from rlnb.store.failure import Failure, failure_from_json, failure_to_json
 from rlnb.store.files import read_json, write_json
 from rlnb.store.lease import Lease
 
 FORMAT = 2
-JOB_RECORD = "cluster/job.json"  # exists while the run's newest trainer is a Slurm job
+JOB_RECORD = "cluster/job.json"  # exists while the run's newest trainer is a batch job
+JOB_SCRIPT = "cluster/job.sh"
 
 State = Literal["queued", "starting", "running", "paused", "finished", "stopped", "failed"]
 ENDED = ("finished", "stopped", "failed")
@@ -181,7 +183,7 @@ class RunFolder:
         who = f"the trainer (process {holder.pid} on {holder.host})" if holder else "the trainer"
         return Failure(
             "machine",
-            f"{who} {logs.describe_exit(holder.exit_code if holder else None)}.",
+            f"{who} {describe_exit(holder.exit_code if holder else None)}.",
             "A trainer that vanishes was usually killed for lack of memory, or its machine went "
             "down. run.logs() has its last output, and run.resume() goes on from the last "
             "checkpoint.",

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from rlnb._util.child import liveness
 from rlnb.store.files import read_json, write_json
 
 SILENCE = 45.0  # seconds without a heartbeat after which a holder on another host counts as dead
@@ -85,10 +86,9 @@ class Lease:
             return False
         if holder and holder.machine == _machine():
             try:
-                process = psutil.Process(holder.pid)
-                if process.status() == psutil.STATUS_ZOMBIE:
+                if not liveness(holder.pid)():
                     return False
-                if abs(process.create_time() - holder.started) < 1:
+                if abs(psutil.Process(holder.pid).create_time() - holder.started) < 1:
                     return True
                 # The id was reused, or the clock was set: the heartbeat decides.
             except psutil.NoSuchProcess:

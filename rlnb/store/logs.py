@@ -1,7 +1,6 @@
-"""Logs of bounded size, and how a process ended in words."""
+"""Logs of bounded size."""
 
 import os
-import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,15 +27,3 @@ def trim(path: Path) -> None:
 
 def read(path: Path) -> str:
     return (tail(path.with_suffix(".old"), 2 * LIMIT) + tail(path)).decode(errors="replace")
-
-
-def describe_exit(code: int | None) -> str:
-    """Complete the sentence "The process ..."."""
-    if code is None:
-        return "ended without a word"
-    if code >= 0:
-        return f"exited with code {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:
-        return f"was killed by signal {-code}"

@@ -3,16 +3,12 @@
 import os
 import threading
 
-from rlnb.store.lease import Lease
-from rlnb.trainer.arguments import prepare
-from rlnb.trainer.heartbeat import Heartbeat
+from rlnb.trainer.startup import open_run, start_heartbeat
 
 
 def main() -> None:
-    folder, taken, parent = prepare(__doc__)
-    lease = Lease(folder.path / "leases", taken) if taken else folder.claim()
-    lease.hand_to(os.getpid())
-    heartbeat = Heartbeat(folder, lease, parent)
+    folder, arguments = open_run(__doc__)
+    heartbeat = start_heartbeat(folder, arguments)
 
     from rlnb.trainer.session import run_to_the_end
 

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-import psutil
-
+from rlnb._util.child import liveness
 from rlnb.store import logs
 from rlnb.store.failure import Failure
 from rlnb.store.folder import RunFolder, State, is_full
@@ -26,7 +25,7 @@ class Stop(Exception):
 
 
 class Heartbeat:
-    """A thread, so that a long round or update silences nothing."""
+    """It runs in a thread, so that the status stays fresh during a long round or update."""
 
     def __init__(self, folder: RunFolder, lease: Lease, parent: int | None) -> None:
         self.lease = lease
@@ -39,11 +38,7 @@ class Heartbeat:
         self._error: OSError | None = None
         self._orphaned_at: float | None = None
         self._done = threading.Event()
-        self._parent = None
-        try:
-            self._parent = psutil.Process(parent) if parent else None
-        except psutil.NoSuchProcess:
-            self._orphan()
+        self._parent_is_alive = liveness(parent) if parent else lambda: True
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda n, _: self.stop(f"Stopped by {signal.Signals(n).name}."))
         self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
@@ -87,16 +82,13 @@ class Heartbeat:
         if self._folder.requested("stop"):
             self.stop("Stopped on request.")
         self.pause_wanted = self._folder.requested("pause")
-        if self._orphaned_at is None and self._parent and not _is_alive(self._parent):
-            self._orphan()
+        if self._orphaned_at is None and not self._parent_is_alive():
+            self._orphaned_at = time.monotonic()
+            self.stop("Stopped because the notebook or script that started it has ended.")
         if self._orphaned_at and time.monotonic() - self._orphaned_at > _ORPHAN_SECONDS:
             with suppress(OSError):
                 self._write_last("stopped", f"{self._stop_reason} No time was left to checkpoint.")
-            os._exit(0)  # the last checkpoint stands, and the sweepers end the workers
-
-    def _orphan(self) -> None:
-        self._orphaned_at = time.monotonic()
-        self.stop("Stopped because the notebook or script that started it has ended.")
+            os._exit(0)  # the last checkpoint stands, and the reapers end the workers
 
     def _write(self) -> None:
         if self.lease.superseded():
@@ -113,10 +105,3 @@ class Heartbeat:
     def _trim_logs(self) -> None:
         for log in self._folder.logs.glob("*.log"):
             logs.trim(log)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

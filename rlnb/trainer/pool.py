@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from rlnb._util import messages
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker import agreement
 from rlnb.worker.collector import Fragment, gave_up
 from rlnb.worker.job import Job, Spaces
-from rlnb.worker.service import Hello, Reply, check_same_spaces
+from rlnb.worker.service import Hello, check_same_spaces
 from rlnb.worker.supervisor import Link, Lost
 
 T = TypeVar("T")
@@ -85,7 +86,7 @@ class _Slot:
 
     def collect(self, steps: int) -> Delivery:
         published = self._pool.published  # the newest, now that the worker is free
-        fragment: Fragment = self._insist("collect", published.pickled, steps)
+        fragment: Fragment = self._retry("collect", published.pickled, steps)
         for index, episode in zip(self.env_indices, fragment.next_episodes, strict=True):
             self._pool.episodes[index] = episode
         self._seconds += fragment.seconds
@@ -96,9 +97,9 @@ class _Slot:
     def evaluate(self, episodes: list[int], most_steps: int) -> Any:
         # Its seeds are fixed, so an evaluation that lost one worker would lose the next too.
         policy = self._pool.published.pickled
-        return self._insist("evaluate", policy, episodes, most_steps, again=False) or {}
+        return self._retry("evaluate", policy, episodes, most_steps, again=False) or {}
 
-    def _insist(self, method: str, *arguments: Any, again: bool = True) -> Any:
+    def _retry(self, method: str, *arguments: Any, again: bool = True) -> Any:
         """Ask; under on_error="continue", replace a lost worker and ask `again`."""
         for losses in range(1, PATIENCE + 1):
             try:
@@ -118,15 +119,15 @@ class _Slot:
     def _ask(self, method: str, *arguments: Any) -> Any:
         assert self.link
         try:
-            reply: Reply = pickle.loads(self.link.call(pickle.dumps((method, arguments))))
+            reply = pickle.loads(self.link.call(messages.request(method, *arguments)))
         except Lost as lost:
             self.link.close()
             raise Lost(replace(lost.failure, worker=self.number)) from None
         self.row["last_heard"] = time.time()
-        for failure in reply.survived:
+        for failure in reply.notes:
             self._pool.report(replace(failure, worker=self.number))
-        if reply.failure:
-            raise Failed(replace(reply.failure, worker=self.number))
+        if reply.error:
+            raise Failed(replace(reply.error, worker=self.number))
         return reply.value
 
 
@@ -187,8 +188,8 @@ class Pool:
     def next(self, steps: int, meanwhile: Callable[[], None]) -> list[Delivery]:
         """The fragment that came first. Its worker gets a new order only at the next call, so
         workers wait for a slow learner, and no more than `IN_FLIGHT` each ever pile up."""
-        owed = [self._taken_from] if self._orders or self._arrived else self._slots * IN_FLIGHT
-        self._orders += [slot.thread.submit(slot.collect, steps) for slot in owed]
+        idle = [self._taken_from] if self._orders or self._arrived else self._slots * IN_FLIGHT
+        self._orders += [slot.thread.submit(slot.collect, steps) for slot in idle]
         meanwhile()
         while not self._arrived:
             self._check()

@@ -3,11 +3,10 @@
 import os
 import pickle
 import subprocess
-from contextlib import suppress
 from typing import Any
 
-from rlnb._util.processes import apart, child_environment, python_command, user_paths
-from rlnb.store.logs import describe_exit
+from rlnb._util.child import Child, ChildEnded
+from rlnb._util.processes import python_command, user_paths
 
 
 class DrawingError(RuntimeError):
@@ -19,46 +18,29 @@ class DrawingError(RuntimeError):
 
 
 class DrawingProcess:
-    """Runs a `rlnb.figures.renderer.Easel`. One thread asks; any may close."""
+    """Runs a `rlnb.figures.renderer.Renderer`. One thread asks; any may kill it."""
 
     def __init__(self) -> None:
         self.cost = 0.0  # processor seconds that the last request took
-        self._process = subprocess.Popen(
-            [*python_command("rlnb.figures.renderer"), str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=child_environment(),
-            **apart(),
-        )
+        command = [*python_command("rlnb.figures.renderer"), str(os.getpid())]
+        self._child = Child(command, stderr=subprocess.DEVNULL)
 
     def set_up(self, painter: str, *arguments: Any) -> None:
         """Make the painter, given as "module:name", from the arguments."""
         self.ask("set_up", user_paths(), painter, pickle.dumps(arguments))
 
     def ask(self, request: str, *arguments: Any) -> Any:
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests is not None
-        assert replies is not None
         try:
-            pickle.dump((request, arguments), requests)
-            requests.flush()
-            value, error, self.cost = pickle.load(replies)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            self.kill()
-            ending = describe_exit(self._process.wait())
-            raise DrawingError(f"The process that draws it {ending}.", fatal=True) from None
+            value, error, self.cost = self._child.call(request, *arguments)
+        except ChildEnded as ended:
+            raise DrawingError(f"The process that draws it {ended}.", fatal=True) from None
         if error:
             raise DrawingError(error)
         return value
 
     def kill(self) -> None:
         """End it now. A request under way raises DrawingError."""
-        self._process.kill()
+        self._child.kill()
 
     def close(self) -> None:
-        self.kill()
-        self._process.wait()
-        for stream in filter(None, (self._process.stdin, self._process.stdout)):
-            with suppress(OSError):
-                stream.close()
+        self._child.close()

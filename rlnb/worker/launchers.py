@@ -1,83 +1,78 @@
 """Ways to give the worker task a process. Each returns a future of the process's exit code."""
 
-import pickle
-import re
-import subprocess
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from rlnb._util.processes import apart, python_command
+from rlnb._util.child import Child, in_thread
+from rlnb._util.processes import python_command
 from rlnb.worker.service import serve
 
 Exit = Future[int | None]
 Launcher = Callable[[tuple[Any, ...], dict[str, str]], Exit]  # `serve`'s arguments, environment
 
 
-def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
-    """As a joblib task."""
+def as_joblib_task(submit: Callable[[Any], Any], function: Any, *arguments: Any) -> Any:
+    """Run one long task through joblib, and wait for its result.
+
+    joblib's own backends are made for many short tasks: loky's kills every worker when one dies,
+    and Dask's polls a hundred times a second. So `submit` places the task and returns its future.
+    """
     from joblib import Parallel, ParallelBackendBase, delayed
-    from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-    class OwnExecutor(ParallelBackendBase):  # type: ignore[misc]
-        """Loky with an executor for this one task. In joblib's shared executor a worker's death
-        kills its siblings, and their exit codes hide which one died."""
-
+    class Backend(ParallelBackendBase):  # type: ignore[misc]
         def effective_n_jobs(self, n_jobs: int) -> int:
-            return 2  # with 1, joblib would run the task in the caller
+            return n_jobs  # there is no pool to limit it
 
         def submit(self, task: Any, callback: Any = None) -> Any:
-            future = executor.submit(task)
+            future = submit(task)
             future.add_done_callback(callback)  # joblib counts finished tasks by it
             return future
 
         def retrieve_result(self, future: Any, timeout: float | None = None) -> Any:
             return future.result()
 
+    # n_jobs is an upper limit, and joblib takes 1 to mean "in the caller's process".
+    return Parallel(n_jobs=2, backend=Backend(nesting_level=0))([delayed(function)(*arguments)])[0]
+
+
+def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
+    """As a joblib task on a loky executor of its own, so that its death harms no other worker."""
+    from joblib.externals.loky import ProcessPoolExecutor
+    from joblib.externals.loky.backend.context import LokyContext
+    from joblib.externals.loky.process_executor import TerminatedWorkerError
+
+    class Context(LokyContext):  # type: ignore[misc]
+        """Keeps the executor's process, whose exit code says how the worker died."""
+
+        def Process(self, **options: Any) -> Any:
+            self.process = super().Process(**options)
+            return self.process
+
     def run() -> int | None:
         try:
-            Parallel(n_jobs=2, backend=OwnExecutor(nesting_level=0))([delayed(serve)(*arguments)])
-        except BrokenProcessPool as error:
-            code = re.search(r"exit codes of the workers are \{\w+\((-?\d+)\)", str(error))
-            return int(code[1]) if code else None
+            as_joblib_task(executor.submit, serve, *arguments)
+        except TerminatedWorkerError:
+            return context.process.exitcode  # type: ignore[no-any-return]
         finally:
             executor.shutdown(wait=False)
         return 0
 
-    executor = ProcessPoolExecutor(max_workers=1, env=environment)
-    return _in_thread(run)
+    executor = ProcessPoolExecutor(1, context=(context := Context()), env=environment)
+    return in_thread(run)
 
 
 def as_subprocess(
-    arguments: tuple[Any, ...], environment: dict[str, str], main: Sequence[str] = ("rlnb.worker",)
+    arguments: tuple[Any, ...],
+    environment: dict[str, str],
+    directory: str | None = None,
+    paths: Sequence[str] = (),
 ) -> Exit:
-    """Without joblib, for a caller that is not a trainer: a notebook, or a task on Dask."""
-    with arguments[-1].open("ab") as log:
-        process = subprocess.Popen(
-            [*python_command(main[0]), *main[1:]],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            env=environment,
-            **apart(),
-        )
+    """Without joblib, for a caller that is not a trainer: a notebook, or a task on Dask.
 
-    def run() -> int:
-        process.communicate(pickle.dumps(arguments))
-        return process.returncode
-
-    return _in_thread(run)
-
-
-def _in_thread(function: Callable[[], int | None]) -> Exit:
-    future: Exit = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
+    The worker works in `directory`, and also imports from `paths`.
+    """
+    child = Child(python_command("rlnb.worker"), log=arguments[-1], env=environment)
+    child.send((arguments, directory, list(paths)))
+    child.close_input()
+    return in_thread(child.wait)

@@ -17,11 +17,13 @@ from rlnb.worker.activity import Activity
 MARK = "RLNB_SCRATCH"  # a worker's private folder, in the environment of all its descendants
 
 
-def sweep(scratch: Path) -> None:
-    import psutil
+def reap(scratch: Path) -> None:
+    import psutil  # only now, to keep the waiting process small
 
-    box = Activity(scratch / "blackbox")
-    box.close()
+    from rlnb._util.child import liveness
+
+    activity = Activity(scratch / "activity")
+    activity.close()
 
     def marked(process: psutil.Process) -> bool:
         try:
@@ -29,12 +31,11 @@ def sweep(scratch: Path) -> None:
         except (psutil.Error, OSError):
             return False
 
-    # The group holds children with a cleaned environment; the mark finds those that left it.
-    if sys.platform != "win32" and box.pid:
+    # The group finds children that dropped the mark, and the mark those that left the group.
+    if sys.platform != "win32" and activity.pid:
         with suppress(OSError, psutil.Error):
-            leader = psutil.Process(box.pid) if psutil.pid_exists(box.pid) else None
-            if not leader or leader.status() == psutil.STATUS_ZOMBIE or marked(leader):
-                os.killpg(box.pid, signal.SIGKILL)
+            if not liveness(activity.pid)() or marked(psutil.Process(activity.pid)):
+                os.killpg(activity.pid, signal.SIGKILL)
     for _ in range(20):  # one of them may be starting another at this moment
         if not (found := list(filter(marked, psutil.process_iter()))):
             break
@@ -51,4 +52,4 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process of a job
     if not sys.stdin.buffer.read(1):
         time.sleep(1)  # the supervisor died; an idle worker is closing its environments
-    sweep(Path(sys.argv[1]))
+    reap(Path(sys.argv[1]))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlnb._util import messages
 from rlnb._util.processes import import_from
 from rlnb.policy.spaces import difference
 from rlnb.store.failure import Failed, Failure
@@ -31,14 +32,11 @@ class Hello(NamedTuple):
     spaces: Spaces
 
 
-class Reply(NamedTuple):
-    value: Any
-    failure: Failure | None  # what kept the worker from answering
-    survived: list[Failure]
-
-
 class Worker:
-    """Each public method is a request. A policy comes pickled, once for all workers."""
+    """Each public method is a request. A policy comes pickled, once for all workers.
+
+    A reply's error is a `Failure`, and its notes are the failures that the worker has survived.
+    """
 
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
@@ -89,11 +87,10 @@ class Worker:
         assert self._collector
         return trial(self._collector.players)
 
-    def _answer(self, request: bytes) -> bytes:
+    def _answer(self, request: bytes) -> messages.Reply:
         value = failure = None
         try:
-            method, arguments = pickle.loads(request)
-            value = getattr(self, method)(*arguments)
+            value = messages.dispatch(self, request)
         except Cancelled:
             failure = Failure("machine", "the worker was told to stop.")
         except Failed as failed:
@@ -103,7 +100,7 @@ class Worker:
                 error, "learner", "It happened in a worker, outside the environment."
             )
         self._activity.note(Doing.OUR_WORK)
-        reply = pickle.dumps(Reply(value, failure, self._survived), pickle.HIGHEST_PROTOCOL)
+        reply = messages.Reply(value, failure, self._survived.copy())
         self._survived.clear()
         return reply
 
@@ -122,18 +119,17 @@ def serve(address: str, key: bytes, scratch: Path, log: Path) -> None:
         with suppress(PermissionError):  # it leads a group already
             os.setsid()  # so that all it starts can be ended with it
     os.environ.pop("PYTHONSAFEPATH", None)  # for our start only, not the environment's programs
-    box = Activity(scratch / "blackbox")
-    box.pid = os.getpid()
+    activity = Activity(scratch / "activity")
+    activity.pid = os.getpid()
     _redirect_output(log)
     with (scratch / "stack").open("w") as stack:
         faulthandler.enable(stack, all_threads=False)
         if sys.platform != "win32":
             faulthandler.register(signal.SIGUSR2, stack)
         channel = handshake.accept(address, key)
-        worker = Worker(box)
-        with channel, suppress(EOFError, OSError):
-            while True:
-                channel.send_bytes(worker._answer(channel.recv_bytes()))
+        worker = Worker(activity)
+        with channel:
+            messages.serve(channel, worker._answer)
         worker._close()
         faulthandler.disable()
 

@@ -5,7 +5,6 @@ import os
 import pickle
 import secrets
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -14,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
-import psutil
-
-from rlnb._util.processes import apart, child_environment, python_command
+from rlnb._util import messages
+from rlnb._util.child import Child, describe_exit, liveness
+from rlnb._util.processes import child_environment, python_command
 from rlnb.store import logs
 from rlnb.store.failure import Failed, Failure, Source
 from rlnb.worker import handshake
@@ -55,9 +54,9 @@ class Link(Protocol):
 
 def ask(link: Link, method: str, *arguments: Any) -> Any:
     """Call a method of the `Worker`, and return or raise its answer."""
-    reply = pickle.loads(link.call(pickle.dumps((method, arguments))))
-    if reply.failure:
-        raise Failed(reply.failure)
+    reply = pickle.loads(link.call(messages.request(method, *arguments)))
+    if reply.error:
+        raise Failed(reply.error)
     return reply.value
 
 
@@ -67,14 +66,8 @@ class Supervised:
     def __init__(self, launch: Launcher, log: Path, step_timeout: float | None) -> None:
         self._log, self._timeout = log, step_timeout
         self._scratch = _private_folder()
-        self._activity = Activity(self._scratch / "blackbox")
-        self._sweeper = subprocess.Popen(
-            [*python_command("rlnb.worker.reaper"), str(self._scratch)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            env=child_environment(),
-            **apart(),
-        )
+        self._activity = Activity(self._scratch / "activity")
+        self._reaper = Child([*python_command("rlnb.worker.reaper"), str(self._scratch)])
         self._key = secrets.token_bytes(32)
         self._address = str(self._scratch / "channel")
         if sys.platform == "win32":
@@ -111,8 +104,8 @@ class Supervised:
         return channel
 
     def _watch(self) -> None:
-        # A child of the environment's may hold the channel open, so silence proves nothing.
-        if self._exit.done() or (self._activity.pid and _is_gone(self._activity.pid)):
+        # A child of the environment's may hold the channel open, so a death need not close it.
+        if self._exit.done() or (self._activity.pid and not liveness(self._activity.pid)()):
             self._died()
         entry, now = self._activity.read(), time.monotonic()
         if now > self._cancelled_at + _GRACE or (self._activity.cancelled and not self._channel):
@@ -149,8 +142,9 @@ class Supervised:
             code = self._exit.result(timeout=2)
         except Exception as error:
             stack = stack or str(error)
-        # By someone else, not by its own doing. On Windows only the stack tells: loky has no code.
-        killed = code in (-9, -15, -1, -2) or (code is None and not stack)
+        # Windows has no signals to tell a kill from a crash, but only a crash leaves a stack.
+        unclear = code is None or sys.platform == "win32"
+        killed = code in (-9, -15, -1, -2) or (unclear and not stack)
         advice = (
             "Something outside ended it: most often the system, for lack of memory. Use fewer "
             "workers, or find what grows in the environment."
@@ -160,7 +154,7 @@ class Supervised:
         raise Lost(
             _failure(
                 entry,
-                f"the worker {logs.describe_exit(code)} {_PLACES[Doing(entry.doing)]}.",
+                f"the worker {describe_exit(code)} {_PLACES[Doing(entry.doing)]}.",
                 f'{advice} on_error="continue" replaces a lost worker.',
                 stack or logs.tail(self._log, 1000).decode(errors="replace"),
                 killed,
@@ -181,13 +175,14 @@ class Supervised:
 
     def _end(self, grace: float) -> None:
         with self._closing:
-            if self._sweeper.returncode is not None:
+            if self._reaper.wait(0) is not None:
                 return
             if self._channel:
                 self._channel.close()
             concurrent.futures.wait([self._exit], timeout=grace)
             self._activity.close()
-            self._sweeper.communicate(b"x")
+            self._reaper.send("now")
+            self._reaper.close(grace=None)
 
 
 def _failure(entry: Entry, message: str, advice: str, stack: str, killed: bool) -> Failure:
@@ -197,13 +192,6 @@ def _failure(entry: Entry, message: str, advice: str, stack: str, killed: bool) 
         return Failure(source, message, advice, traceback=stack)
     index = entry.env_index if entry.env_index >= 0 else None
     return Failure(source, message, advice, None, index, entry.episode, entry.step, traceback=stack)
-
-
-def _is_gone(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def _private_folder() -> Path:

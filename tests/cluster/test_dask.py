@@ -156,7 +156,7 @@ class Touch:
 def test_the_gate_unpickles_nothing_without_a_ticket_and_takes_each_once(tmp_path):
     from distributed.protocol.serialize import ToPickle
 
-    from rlnb.cluster.channel import Gate, enter
+    from rlnb.cluster.dask.channel import Gate, enter
 
     async def visit():
         heard = []

@@ -1,20 +1,28 @@
 """What needs no cluster: arguments, packing, copying, and states that the test Slurm lacks."""
 
+import ast
+import inspect
 import os
 import subprocess
 import sys
 from datetime import timedelta
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pytest
 from support.clusters import PROJECT, project
 
 import rlnb
-from rlnb.cluster import desk, diagnosis, scheduler, script, ssh, versions
-from rlnb.cluster.paths import check_paths
-from rlnb.cluster.shipment import FILES, Packing
+from rlnb._util import messages
+from rlnb.cluster.bundle import scan, versions
+from rlnb.cluster.bundle.packing import FILES, Packing
+from rlnb.cluster.bundle.paths import check_paths
+from rlnb.cluster.report import NoAnswer
+from rlnb.cluster.slurm import diagnosis, script
+from rlnb.cluster.slurm.scheduler import SlurmScheduler
+from rlnb.cluster.ssh import agent, remote
 from rlnb.config.run import new_config
 from rlnb.config.slurm import seconds_of
+from rlnb.store.code import Code
 
 
 @pytest.mark.parametrize(
@@ -69,8 +77,7 @@ def test_the_job_asks_for_the_fewest_cpus_that_fit(nodes, each, workers, threads
 
 def test_what_is_none_is_left_to_the_cluster():
     def options(**arguments):
-        settings = new_config("CartPole-v1", "ppo", {"workers": 1})
-        return set(script.sbatch_options(rlnb.Slurm(**arguments), settings, "run"))
+        return set(script.sbatch_options(rlnb.Slurm(**arguments), 1, 1, "run"))
 
     asked = options(time="2:00:00", account="lab", memory_per_node="16 GB", gpus="a100:1")
     assert asked - options() == {
@@ -83,12 +90,47 @@ def test_the_notebook_side_loads_neither_trainer_nor_torch_and_names_a_missing_e
     code = """
 import sys
 sys.modules["distributed"] = None
-import rlnb, rlnb.cluster.departure
+import rlnb, rlnb.cluster.submit
 assert not {"torch", "rlnb.trainer"} & set(sys.modules)
 rlnb.train("CartPole-v1", cluster="tcp://127.0.0.1:1")
 """
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert 'pip install ".[cluster]"' in errors.splitlines()[-1]
+
+
+def test_a_trainer_loads_numpy_only_after_it_has_set_the_threads():
+    code = "import sys, rlnb.cluster.main, rlnb.trainer.__main__; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+class Explosive:
+    def __reduce__(self):
+        return pytest.fail, ("the pickle was loaded",)
+
+
+def test_a_pickle_is_scanned_without_being_loaded():
+    table = PureWindowsPath("C:/tables/a.csv")
+
+    def make(name="in/default.csv"):
+        import late.module
+
+        return late, os, table, [__import__("by_name")], name in {"in/set.csv", "b"}
+
+    found = scan.in_code(Code.of([make, Explosive(), Path("one/two"), Path("one/three"), "x:Y"]))
+    assert {"late.module", "os", "by_name", "x"} <= found.modules
+    paths = {table, PurePosixPath("one/two"), PurePosixPath("one/three")}
+    assert paths | {"in/default.csv", "in/set.csv"} <= found.texts
+    assert not {__file__, "one", "three"} & (found.texts | found.modules)
+
+
+def test_a_relative_import_names_no_module_outside_its_package(tmp_path):
+    (file := tmp_path / "a.py").write_text("from .near import x\ndef f():\n    from far import y")
+    assert scan.in_file(file).modules == {"far"}
+
+
+@pytest.mark.parametrize("module", [agent, messages])
+def test_what_runs_on_the_login_node_has_the_syntax_of_python_3_6(module):
+    ast.parse(inspect.getsource(module), feature_version=(3, 6))
 
 
 def shipped(folder, env, **options):
@@ -119,16 +161,16 @@ def test_an_id_brings_its_module_and_paths_above_the_working_folder_are_kept(tmp
         monkeypatch.syspath_prepend(tmp_path / "src")
         os.chdir("notebooks")
         spec = EnvSpec("Boiler-v0", "boiler:Boiler")
-        shipment = shipped(tmp_path, spec, files=["../data/a.csv"])
-    assert shipment.files == ["data/a.csv", "src/boiler.py"]
-    assert "src" in shipment.paths
-    assert (tmp_path / "run" / FILES / shipment.directory / "../data/a.csv").read_text() == "1"
+        bundle = shipped(tmp_path, spec, files=["../data/a.csv"])
+    assert bundle.files == ["data/a.csv", "src/boiler.py"]
+    assert "src" in bundle.paths
+    assert (tmp_path / "run" / FILES / bundle.directory / "../data/a.csv").read_text() == "1"
 
 
 def check(env, **options):
     """As for a cluster that has none of this machine's folders."""
-    settings = new_config(env, "ppo", options)
-    check_paths(settings["env_kwargs"], Packing(settings), lambda paths: paths, windows=False)
+    config = new_config(env, "ppo", options)
+    check_paths(config.env_kwargs, Packing(config), lambda paths: paths, windows=False)
 
 
 @pytest.mark.filterwarnings("error")
@@ -162,12 +204,12 @@ def test_a_mirror_gets_only_what_is_new(tmp_path):
     there, here, parts = tmp_path / "there", tmp_path / "here", ["tables", "logs", "policies"]
 
     def write(name, data):
-        desk.store(there, {"name": name, "start": 0, "time": len(data)}, data)
+        agent.store(there, {"name": name, "start": 0, "time": len(data)}, data)
 
     def mirror():
-        changes = list(desk.changes(there, parts, desk.inventory(here, parts)))
+        changes = list(agent.changes(there, parts, agent.inventory(here, parts)))
         for header, data in changes:
-            desk.store(here, header, data)
+            agent.store(here, header, data)
         assert all((here / p.relative_to(there)).read_bytes() == p.read_bytes() for p in files())
         return [data for _, data in changes]
 
@@ -190,8 +232,8 @@ def test_a_mirror_writes_nothing_outside_its_parts_of_the_run_folder(tmp_path):
     (run / "logs").symlink_to(tmp_path)
     outside = ["../x", "/etc/x", "tables/../../x", "tables/..", r"tables/..\x", "tables/C:x"]
     others = ["logs/x.log", "code/x.pickle", "settings.json", "tables/nul.jsonl"]
-    assert not [name for name in outside + others if ssh.is_mirrored(run, name, ssh.MIRRORED)]
-    assert ssh.is_mirrored(run, "tables/episodes.2.jsonl", ssh.MIRRORED)
+    assert not [name for name in outside + others if remote.is_mirrored(run, name, remote.MIRRORED)]
+    assert remote.is_mirrored(run, "tables/episodes.2.jsonl", remote.MIRRORED)
 
 
 # The test cluster has no cgroups and no accounting, and forgets a job only after five minutes.
@@ -223,7 +265,7 @@ def test_a_job_that_scontrol_has_forgotten_is_diagnosed_with_or_without_sacct(sa
             return 1, "slurm_load_jobs error: Invalid job id specified"
         return (0, sacct) if sacct else (1, "Slurm accounting storage is disabled")
 
-    report = scheduler.ask(execute, "7")
+    report = SlurmScheduler(rlnb.Slurm(), execute).report("7")
     failure = diagnosis.ending("7", report, rlnb.Slurm(), log, "")
     assert report.over
     assert expected in failure.message if expected else failure is None
@@ -231,5 +273,5 @@ def test_a_job_that_scontrol_has_forgotten_is_diagnosed_with_or_without_sacct(sa
 
 def test_a_scheduler_that_does_not_answer_is_not_a_job_that_has_ended():
     said = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)"
-    with pytest.raises(scheduler.NoAnswer, match="Unable to contact"):
-        scheduler.ask(lambda command: (1, said), "7")
+    with pytest.raises(NoAnswer, match="Unable to contact"):
+        SlurmScheduler(rlnb.Slurm(), lambda command: (1, said)).report("7")

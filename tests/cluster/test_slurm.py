@@ -1,6 +1,7 @@
 """Training on a real two-node Slurm, from its own machine and through ssh."""
 
 import json
+import shlex
 import socket
 import ssl
 import subprocess
@@ -269,10 +270,10 @@ def test_a_queued_job_says_why_it_waits_and_can_be_ended_in_three_ways(load):
 
 
 def test_slurm_is_asked_gently(load, monkeypatch):
-    from rlnb.cluster import scheduler
+    from rlnb.cluster.slurm.scheduler import SlurmScheduler
 
-    asked, ask = [], scheduler.ask
-    monkeypatch.setattr(scheduler, "ask", lambda *arguments: asked.append(1) or ask(*arguments))
+    asked, ask = [], SlurmScheduler.report
+    monkeypatch.setattr(SlurmScheduler, "report", lambda *given: asked.append(1) or ask(*given))
     run = rlnb.start(load("tank").Tank, cluster=rlnb.Slurm(options={"hold": True}), **ENDLESS)
     with pytest.raises(TimeoutError, match="still queued"):
         run.wait(timeout=2)
@@ -281,7 +282,8 @@ def test_slurm_is_asked_gently(load, monkeypatch):
 
 def test_a_laptop_follows_a_job_through_ssh(load, tmp_path):
     with login_node(tmp_path) as sshd:
-        cluster = rlnb.Slurm(host="login", python=sys.executable)
+        this_rlnb = f"export PYTHONPATH={shlex.quote(str(Path(rlnb.__file__).parents[1]))}"
+        cluster = rlnb.Slurm(host="login", python=sys.executable, setup=this_rlnb)
         options = {**ENDLESS, "callbacks": [load("tank_report").where], "folder": AWKWARD}
         run = trains(rlnb.start(load("tank").Tank, PPO, cluster=cluster, **options))
         assert all(Path(folder).is_relative_to(sshd.home) for folder in run.episodes.folder)
@@ -309,8 +311,8 @@ def test_a_laptop_follows_a_job_through_ssh(load, tmp_path):
         assert run.steps > steps
 
         assert run.stop().state == "stopped"
-        (twin,) = (sshd.home / "rlnb-runs").iterdir()
-        assert run.episodes.equals(rlnb.open_run(twin).episodes)
+        (copy,) = (sshd.home / "rlnb-runs").iterdir()
+        assert run.episodes.equals(rlnb.open_run(copy).episodes)
         assert "an episode has ended" in run.logs()
         assert_the_allocation_is_free()
 

@@ -182,7 +182,9 @@ def test_copies_of_a_single_instance_unit_each_get_a_process(unit, scratch):
 
 def test_a_crash_of_the_units_process_is_reported_and_survived(unit):
     with cart_env(unit("ONCE"), start_values={"crash_at": 0.6}) as env:
-        with pytest.raises(RuntimeError, match=r"cart\.fmu failed .* t = 0\.5 s.* signal 9"):
+        with pytest.raises(
+            RuntimeError, match=r"cart\.fmu failed .* t = 0\.5 s.* killed by SIGKILL"
+        ):
             episode(env)
         assert env.reset()[0].tolist() == [1, 0]
 

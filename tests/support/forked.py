@@ -6,7 +6,6 @@ So does any run within `fresh_trainers()`, and every run under `pytest --fresh-t
 """
 
 import gc
-import io
 import os
 import runpy
 import signal
@@ -19,9 +18,9 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from multiprocessing.connection import Client, Connection, wait
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
+from rlnb._util.child import Child
 from rlnb._util.processes import child_environment, python_command
 
 TRAINER = python_command("rlnb.trainer")
@@ -34,22 +33,20 @@ def forked_trainers():
         address = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "socket")
         starting = threading.Lock()  # a sweep starts its trials from several threads
 
-        def popen(command, **options):
+        def start(command, **options):
             if command[: len(TRAINER)] != TRAINER or options["env"]["OMP_NUM_THREADS"] != "1":
-                return subprocess.Popen(command, **options)
+                return Child(command, **options)
             with starting:
                 if not address.exists():
                     stack.enter_context(_template(address))
             return _Forked(address, command[len(TRAINER) :], **options)
 
-        with patch(
-            "rlnb.api.launch.subprocess", SimpleNamespace(Popen=popen, PIPE=subprocess.PIPE)
-        ):
+        with patch("rlnb.cluster.local.Child", start):
             yield
 
 
 def fresh_trainers():
-    return patch("rlnb.api.launch.subprocess", subprocess)
+    return patch("rlnb.cluster.local.Child", Child)
 
 
 @contextmanager
@@ -62,12 +59,15 @@ def _template(address):
 
 
 class _Forked:
-    """As much of a Popen as `rlnb.api.train` uses."""
+    """As much of a `Child` as `start_trainer` uses."""
 
-    def __init__(self, address, arguments, *, stdout, cwd, env, **_):
-        self._channel, self.stdin = Client(str(address)), io.BytesIO()
-        self._channel.send((arguments, stdout.name, cwd, env))
+    def __init__(self, address, arguments, *, log, cwd, env):
+        self._channel = Client(str(address))
+        self._channel.send((arguments, log, cwd, env))
         self.pid = self._channel.recv()
+
+    def close_input(self):
+        pass
 
     def wait(self):
         with self._channel:

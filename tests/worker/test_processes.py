@@ -1,3 +1,5 @@
+import io
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -8,6 +10,8 @@ from pathlib import Path
 import pytest
 from support.runs import until
 
+from rlnb._util.child import Child, ChildEnded, liveness
+from rlnb._util.messages import Pipes
 from rlnb.store.failure import Failed
 from rlnb.worker.handshake import accept, connect
 from rlnb.worker.launchers import as_subprocess, on_loky
@@ -44,3 +48,24 @@ def test_a_worker_leaves_by_itself_when_its_channel_closes(launcher, tmp_path):
             ask(worker, "no_such_request")
         worker._channel.close()
         assert worker._exit.result(timeout=60) == 0
+
+
+def test_a_child_may_print_and_read_and_its_end_is_described():
+    code = (
+        "import os, types; from rlnb._util.messages import *\n"
+        "server = types.SimpleNamespace(echo=lambda x: (print(x), os.read(0, 1)), end=os._exit)\n"
+        "serve(to_parent(), lambda request: Reply(dispatch(server, request), None, None))"
+    )
+    with closing(Child([sys.executable, "-c", code])) as child:
+        is_alive = liveness(child.pid)
+        assert child.call("echo", "7\n").value == (None, b"")
+        assert is_alive()
+        with pytest.raises(ChildEnded, match="exited with code 3"):
+            child.call("end", 3)
+        assert not is_alive()
+
+
+@pytest.mark.parametrize("data", [b"", b"5", b"5\nfour", b"Welcome!\n", b"-1\nrest"])
+def test_half_a_message_counts_as_the_end_of_the_channel(data):
+    with pytest.raises(EOFError):
+        Pipes(io.BytesIO(data), io.BytesIO()).recv_bytes()

@@ -10,11 +10,13 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from rlnb.cluster import clients, trial
-from rlnb.cluster.channel import Gate, comms
-from rlnb.cluster.links import DaskLink
-from rlnb.cluster.relay import Order
-from rlnb.cluster.shipment import FILES, Shipment
+from rlnb.cluster.bundle.check import check_node
+from rlnb.cluster.bundle.packing import FILES, Bundle
+from rlnb.cluster.dask.channel import Gate, comms
+from rlnb.cluster.dask.client import dask, free_slots, mismatch, shortage
+from rlnb.cluster.dask.link import DaskLink
+from rlnb.cluster.dask.relay import Setup
+from rlnb.cluster.scheduler import Scheduler
 from rlnb.config.run import RunConfig
 from rlnb.store.failure import Failed, Failure
 from rlnb.store.folder import RunFolder
@@ -22,16 +24,8 @@ from rlnb.store.folder import RunFolder
 _RETURN_SECONDS = 60  # for a slot to come back, as when a nanny restarts its Dask worker
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What is known of a cluster that is our own."""
-
-    shared: bool = False  # whether every node sees the run folder
-    taken: dict[str, float] = field(default_factory=dict)  # slots that the trainer uses, by node
-
-
 @dataclass
-class _Trial:
+class _NodeCheck:
     """A Dask worker's check before training, made by the first of our workers that it gets."""
 
     lock: Lock = field(default_factory=Lock)
@@ -39,31 +33,36 @@ class _Trial:
     failure: Failure | None = None
 
 
-class Crew:
+class DaskWorkers:
     def __init__(
         self,
         client: Any,
         folder: RunFolder,
-        settings: RunConfig,
+        config: RunConfig,
         check: Callable[[], None],
-        layout: Layout,
+        scheduler: Scheduler | None,
     ) -> None:
-        self._client, self._folder, self._settings = client, folder, settings
-        self._check, self._layout = check, layout
-        self._shipment = Shipment.read(folder.path)
+        """With a `scheduler` the cluster is our own, and all its nodes see the run folder."""
+        self._client, self._folder, self._config = client, folder, config
+        self._check, self._shared = check, scheduler is not None
+        self._trainer_slots: dict[str, float] = {}  # by node
+        if scheduler:
+            slots = config.threads / scheduler.request.cpus_per_worker
+            self._trainer_slots[f"node {scheduler.this_node()}"] = slots
+        self._bundle = Bundle.read(folder.path)
         self._gates: dict[str, Gate] = {}
         self._links: list[DaskLink] = []
         self._reserved: dict[int, DaskLink] = {}
-        self._trials: dict[str, _Trial] = {}
+        self._node_checks: dict[str, _NodeCheck] = {}
         self._lock = Lock()
 
     def reserve(self) -> None:
         """Take a slot for every worker, or none."""
-        workers = self._settings["workers"]
-        with self._alone():
-            if shortage := clients.shortage(self._client, workers):
+        workers = self._config.workers
+        with self._slots_locked():
+            if too_few := shortage(self._client, workers):
                 advice = "Use fewer workers, add Dask workers, or wait for other work to end."
-                raise Failed(Failure("settings", shortage, advice))
+                raise Failed(Failure("settings", too_few, advice))
             self._reserved = dict(enumerate(self._place(list(range(workers)))))
 
     def open_link(self, worker: int) -> DaskLink:
@@ -71,8 +70,8 @@ class Crew:
             return link
         deadline = time.monotonic() + _RETURN_SECONDS
         while time.monotonic() < deadline:
-            with self._alone():
-                if not clients.shortage(self._client, 1):
+            with self._slots_locked():
+                if not shortage(self._client, 1):
                     return self._place([worker])[0]
             time.sleep(0.5)
         message = f"a worker was lost, and no slot came free for it in {_RETURN_SECONDS} s."
@@ -87,11 +86,11 @@ class Crew:
                 self._client.sync(gate.close)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _slots_locked(self) -> Iterator[None]:
         """Runs that start side by side must not count the same free slots."""
         client = self._client
         with self._lock, self._needing_scheduler():
-            lock = clients.dask.Lock("rlnb-slots", scheduler_rpc=client.scheduler, loop=client.loop)
+            lock = dask.Lock("rlnb-slots", scheduler_rpc=client.scheduler, loop=client.loop)
             while not lock.acquire(timeout=1):
                 self._check()
             try:
@@ -114,22 +113,20 @@ class Crew:
 
     def _place(self, workers: list[int]) -> list[DaskLink]:
         """Start their tasks, and return once the scheduler counts them."""
-        free, nodes = clients.free_slots(self._client), self._nodes()
+        free, nodes = free_slots(self._client), self._nodes()
         suspect = {link.address for link in self._links if link.hung_up}
         placed: Counter[str] = Counter()
 
         def room(address: str) -> tuple[bool, float, int]:
-            left = free[address] - placed[address] - self._layout.taken.get(nodes[address], 0)
+            left = free[address] - placed[address] - self._trainer_slots.get(nodes[address], 0)
             return address not in suspect, left, -placed[address]
 
         chosen = []
         for _ in workers:
             chosen.append(max((a for a in nodes if free.get(a, 0) > placed[a]), key=room))
             placed[chosen[-1]] += 1
-        untried = {address: nodes[address] for address in placed.keys() - self._trials}
-        if untried and (
-            failure := clients.mismatch(self._client, self._shipment.versions, untried)
-        ):
+        untried = {address: nodes[address] for address in placed.keys() - self._node_checks}
+        if untried and (failure := mismatch(self._client, self._bundle.versions, untried)):
             raise Failed(failure)
         links = [self._start(w, a, nodes[a]) for w, a in zip(workers, chosen, strict=True)]
         deadline = time.monotonic() + 10
@@ -142,28 +139,31 @@ class Crew:
     def _nodes(self) -> dict[str, str]:
         """What to call each Dask worker."""
         workers = self._client.sync(self._client.scheduler.identity)["workers"]
-        ours = self._layout.shared
-        return {a: f"node {w['name']}" if ours else f"Dask worker {a}" for a, w in workers.items()}
+        if self._shared:
+            return {address: f"node {worker['name']}" for address, worker in workers.items()}
+        return {address: f"Dask worker {address}" for address in workers}
 
     def _start(self, worker: int, address: str, node: str) -> DaskLink:
-        shared = str(self._folder.path / FILES) if self._layout.shared else None
-        order = Order(self._shipment, shared, self._settings["step_timeout"])
+        shared = str(self._folder.path / FILES) if self._shared else None
+        setup = Setup(self._bundle, shared, self._config.step_timeout)
         log = self._folder.logs / f"worker-{worker}.log"
-        link = DaskLink(self._client, self._gate_for(address), address, node, order, log)
-        link.prepare = partial(self._prepare, link, self._trials.setdefault(address, _Trial()))
+        link = DaskLink(self._client, self._gate_for(address), address, node, setup, log)
+        link.prepare = partial(
+            self._prepare, link, self._node_checks.setdefault(address, _NodeCheck())
+        )
         self._links.append(link)
         return link
 
-    def _prepare(self, link: DaskLink, node: _Trial) -> None:
+    def _prepare(self, link: DaskLink, node: _NodeCheck) -> None:
         link.wait_for_connection()
-        for name in () if self._layout.shared else self._shipment.files:
+        for name in () if self._shared else self._bundle.files:
             link.send_file(self._folder.path / FILES, name)
-        with node.lock:  # the node's other workers wait, lest they fail without naming it
+        with node.lock:  # the node's other workers wait, or they might fail without naming it
             if not node.done:
-                job = self._settings.for_workers()
-                node.failure = trial.failure_of(link, job, self._shipment.versions, link.node)
+                job = self._config.for_workers()
+                node.failure = check_node(link, job, self._bundle.versions, link.node)
                 node.done = True
-                link.send(("renew",))
+                link.send("end_worker")
         if node.failure:
             raise Failed(node.failure)
 

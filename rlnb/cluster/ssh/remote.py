@@ -1,17 +1,19 @@
-"""A run folder's twin on a login node, reached through the system's ssh."""
+"""The remote copy of a run folder, and commands that run in it."""
 
 import inspect
+import json
+import os
 import re
-import subprocess
 import tempfile
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from rlnb._util.processes import apart
-from rlnb.cluster import desk
+from rlnb._util import messages
+from rlnb._util.child import Child
+from rlnb.cluster.ssh import agent
 
 MIRRORED = ["tables", "policies", "logs", "leases"]
 _SENT = ["code", "cluster", "checkpoints", "tables", "policies", "logs", "settings.json"]
@@ -36,36 +38,33 @@ class Remote:
 
     def __init__(self, host: str, folder: str = "") -> None:
         self.host, self.folder = host, folder  # the folder is relative to the home there
-        self._pipes: tuple[IO[bytes], IO[bytes]] | None = None
+        self._pipes: messages.Pipes | None = None
         self._resources = ExitStack()
         weakref.finalize(self, self._resources.close)
 
     def execute(self, command: list[str]) -> tuple[int, str]:
-        code, output = self._ask({"action": "execute", "command": command})
+        code, output = self._ask("execute", command)
         return code, output
 
     def missing(self, paths: list[str]) -> list[str]:
-        return list(self._ask({"action": "missing", "paths": paths}))
+        return list(self._ask("missing", paths))
 
     def push(self, local: Path, folders: list[str], status: bytes) -> None:
-        """Send what the twin lacks, and give it this status."""
-        theirs = self._ask({"action": "prepare", "parts": _SENT, "folders": folders})
-        for header, data in desk.changes(local, _SENT, theirs):
-            self._ask({"action": "store", **header}, data)
-        self.write("status.json", status)
-
-    def write(self, name: str, data: bytes) -> None:
-        self._ask({"action": "store", "name": name, "start": 0, "time": 0}, data)
+        """Send what the copy lacks, and give it this status."""
+        theirs = self._ask("prepare", folders, _SENT)
+        for header, data in agent.changes(local, _SENT, theirs):
+            self._ask("store", header, data)
+        self._ask("store", {"name": "status.json", "start": 0, "time": 0}, status)
 
     def pull(self, local: Path, parts: list[str], requests: dict[str, bool]) -> str | None:
-        """Pass on requests, and fetch what is new. Returns the twin's status, if it is there."""
+        """Pass on requests, and fetch what is new. Returns the copy's status, if it is there."""
 
-        def keep(header: desk.Header, data: bytes) -> None:
+        def keep(header: agent.Header, data: bytes) -> None:
             if is_mirrored(local, header["name"], parts):
-                desk.store(local, {**header, "executable": False}, data)
+                agent.store(local, {**header, "executable": False}, data)
 
-        request = {"parts": parts, "requests": requests, "inventory": desk.inventory(local, parts)}
-        status: str | None = self._ask({"action": "pull", **request}, on_file=keep)
+        ours = agent.inventory(local, parts)
+        status: str | None = self._ask("pull", parts, requests, ours, on_file=keep)
         return status
 
     def close(self) -> None:
@@ -74,15 +73,18 @@ class Remote:
 
     def _ask(
         self,
-        request: desk.Header,
-        data: bytes = b"",
-        on_file: Callable[[desk.Header, bytes], None] | None = None,
+        method: str,
+        *arguments: Any,
+        on_file: Callable[[agent.Header, bytes], None] | None = None,
     ) -> Any:
         try:
-            requests, replies = self._pipes or self._connect()
-            desk.send(requests, {**request, "folder": self.folder}, data)
-            while "name" in (reply := desk.receive(replies))[0] and on_file:
-                on_file(*reply)
+            channel = self._pipes or self._connect()
+            channel.send_bytes(messages.request(method, self.folder, *arguments))
+            while True:
+                value, error, header = json.loads(channel.recv_bytes())  # never a pickle
+                if not (header and on_file):
+                    break
+                on_file(header, channel.recv_bytes())
         except (EOFError, BrokenPipeError, ValueError):
             self._errors.seek(0)
             said = self._errors.read().decode(errors="replace").strip().splitlines()[-2:]
@@ -91,33 +93,33 @@ class Remote:
         except BaseException:  # an interrupt, say, which leaves half a message in the pipe
             self.close()
             raise
-        if "error" in reply[0]:
-            raise OSError(f"on {self.host}: {reply[0]['error']}")
-        return reply[0]["value"]
+        if error is not None:
+            raise OSError(f"on {self.host}: {error}")
+        return value
 
-    def _connect(self) -> tuple[IO[bytes], IO[bytes]]:
+    def _connect(self) -> messages.Pipes:
         self._errors = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        options = [f"-o{option}" for option in _OPTIONS]
+        command = ["ssh", "-T", *(f"-o{option}" for option in _OPTIONS), "--", self.host, _COMMAND]
         try:
-            process = subprocess.Popen(
-                ["ssh", "-T", *options, "--", self.host, _COMMAND],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._errors,
-                **apart(),
-            )
+            ssh = Child(command, stderr=self._errors, env=os.environ)
         except FileNotFoundError:
             raise ConnectionError("this machine has no ssh; install OpenSSH's client") from None
-        self._resources.callback(_end, process)
-        assert process.stdin and process.stdout  # noqa: PT018
-        source = inspect.getsource(desk).encode()
+        self._resources.callback(ssh.close)
         with suppress(OSError):  # if ssh has ended, the read below says so
-            process.stdin.write(b"%d\n%s" % (len(source), source))
-            process.stdin.flush()
-        if desk.READY not in process.stdout:
+            ssh.channel.send_bytes(agent_source().encode())
+        if agent.READY not in ssh.channel.reader:
             raise EOFError
-        self._pipes = process.stdin, process.stdout
-        return self._pipes
+        self._pipes = ssh.channel
+        return ssh.channel
+
+
+def agent_source() -> str:
+    """The agent as one program, which brings along the module that it imports."""
+    return (
+        "import sys, types\n"
+        f"module = sys.modules[{messages.__name__!r}] = types.ModuleType('messages')\n"
+        f"exec({inspect.getsource(messages)!r}, vars(module))\n{inspect.getsource(agent)}"
+    )
 
 
 def is_mirrored(local: Path, name: str, parts: list[str]) -> bool:
@@ -128,11 +130,3 @@ def is_mirrored(local: Path, name: str, parts: list[str]) -> bool:
         and bool(_PLAIN_NAME.fullmatch(file))
         and (local / name).resolve().is_relative_to(local.resolve())
     )
-
-
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    process.kill()
-    process.wait()
-    for pipe in filter(None, (process.stdin, process.stdout)):
-        with suppress(OSError):
-            pipe.close()

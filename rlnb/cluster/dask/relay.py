@@ -14,9 +14,9 @@ from typing import Any
 
 import distributed
 
-from rlnb.cluster.channel import Ticket, enter
-from rlnb.cluster.shipment import Shipment
-from rlnb.cluster.trial import start_child
+from rlnb._util import messages
+from rlnb.cluster.bundle.packing import Bundle
+from rlnb.cluster.dask.channel import Ticket, enter
 from rlnb.store import logs
 from rlnb.worker.supervisor import Lost, Supervised
 
@@ -24,9 +24,9 @@ _PULSE = 0.5  # seconds between signs of life, which carry what the child has pr
 
 
 @dataclass(frozen=True)
-class Order:
-    shipment: Shipment
-    shared: str | None  # the shipment's place if every node sees it; otherwise it is sent
+class Setup:
+    bundle: Bundle
+    shared: str | None  # the bundle's place if every node sees it; otherwise it is sent
     step_timeout: float | None
 
 
@@ -51,59 +51,67 @@ def rlnb_worker(ticket: Ticket) -> str:
 
 
 class _Relay:
-    def __init__(self, comm: Any, order: Order, scratch: Path) -> None:
-        self._comm, self._order, self._dask_worker = comm, order, distributed.get_worker()
-        self._root = Path(order.shared) if order.shared else scratch / "files"
+    """Its methods are the trainer's requests. Only `write_file` and `call` get a reply."""
+
+    def __init__(self, comm: Any, setup: Setup, scratch: Path) -> None:
+        self._comm, self._setup, self._dask_worker = comm, setup, distributed.get_worker()
+        self._root = Path(setup.shared) if setup.shared else scratch / "files"
         self._log, self._log_read = scratch / "worker.log", 0
         self._child: Supervised | None = None
         self._call: asyncio.Task[None] | None = None
+        self._closed = False
 
     async def run(self) -> None:
-        self._order.shipment.make_folders(self._root)
+        self._setup.bundle.make_folders(self._root)
         pulse = asyncio.create_task(self._pulse())
         try:
-            while (message := await self._comm.read())[0] != "close":
-                await getattr(self, f"_on_{message[0]}")(*message[1:])
+            while not self._closed:
+                await messages.dispatch(self, await self._comm.read())
         finally:
-            await self._on_renew()
+            await self.end_worker()
             pulse.cancel()
         await self._send_log()
         await self._comm.close()
 
-    async def _on_file(self, name: str, mode: int, data: bytes) -> None:
+    async def write_file(self, name: str, mode: int, data: bytes) -> None:
         with (self._root / name).open("ab") as file:
             file.write(data)
         (self._root / name).chmod(mode | 0o600)
-        await self._comm.write(("reply", b""))
+        await self._send(b"")
 
-    async def _on_call(self, request: bytes) -> None:
+    async def call(self, request: bytes) -> None:
         if self._child is None:
-            shipment, timeout = self._order.shipment, self._order.step_timeout
-            directory, paths = self._root / shipment.directory, shipment.paths_in(self._root)
-            self._child = start_child(directory, paths, self._log, timeout)
+            bundle, timeout = self._setup.bundle, self._setup.step_timeout
+            self._child = bundle.start_worker(self._root, self._log, timeout)
         # In the background, so that a cancel is heard meanwhile.
         self._call = asyncio.create_task(self._answer(self._child, request))
 
-    async def _on_cancel(self) -> None:
+    async def cancel(self) -> None:
         if self._child:
             self._child.cancel()
 
-    async def _on_renew(self) -> None:
-        """End the child. A later call gets a new one."""
-        await self._on_cancel()
+    async def end_worker(self) -> None:
+        """A later call gets a new one."""
+        await self.cancel()
         if self._call:
             await self._call
         if child := self._child:
             self._child = None
             await asyncio.to_thread(child.close)
 
+    async def close(self) -> None:
+        self._closed = True
+
     async def _answer(self, child: Supervised, request: bytes) -> None:
-        try:
-            message = "reply", await asyncio.to_thread(child.call, request)
-        except Lost as lost:
-            message = "lost", pickle.dumps(lost.failure)
         with suppress(OSError):
-            await self._comm.write(message)
+            try:
+                await self._send(await asyncio.to_thread(child.call, request))
+            except Lost as lost:
+                await self._send(error=lost.failure)
+
+    async def _send(self, value: Any = None, error: Any = None, output: bytes = b"") -> None:
+        """With no value and no error, it is a sign of life."""
+        await self._comm.write(messages.pickled(messages.Reply(value, error, output)))
 
     async def _pulse(self) -> None:
         with suppress(OSError):
@@ -124,4 +132,4 @@ class _Relay:
         if size > logs.LIMIT:
             os.truncate(self._log, 0)  # the child appends, so it need not know
             self._log_read = 0
-        await self._comm.write(("log", data))
+        await self._send(output=data)

@@ -1,7 +1,8 @@
 """The login node's side of ssh, and the copying of files that both sides do.
 
-This file is sent over as text, and runs on whatever python3 the login node has. So it uses the
-standard library alone, and nothing newer than Python 3.6.
+This file and `messages` are sent over as text, and run on whatever python3 the login node has. So
+they use the standard library alone, and nothing newer than Python 3.6. Replies are JSON, since the
+notebook must not unpickle what another machine sends.
 """
 
 # ruff: noqa: UP006, UP035, UP045
@@ -14,29 +15,14 @@ import zlib
 from pathlib import Path
 from typing import IO, Any, Dict, Iterator, List, Optional, Tuple
 
+from rlnb._util.messages import Pipes, Reply, dispatch, serve
+
 Header = Dict[str, Any]
 Inventory = Dict[str, List[int]]  # by name: size, time in milliseconds, checksum of the end
 
 READY = b"rlnb is ready\n"
 _BLOCK = 64 << 20
 _END = 4096  # bytes that must agree for a file to count as the beginning of another
-
-
-def send(stream: IO[bytes], header: Header, data: bytes = b"") -> None:
-    stream.write(json.dumps([header, len(data)]).encode() + b"\n")
-    stream.write(data)
-    stream.flush()
-
-
-def receive(stream: IO[bytes]) -> Tuple[Header, bytes]:
-    line = stream.readline()
-    if not line.endswith(b"\n"):
-        raise EOFError
-    header, size = json.loads(line.decode())
-    data = stream.read(size)
-    if len(data) < size:
-        raise EOFError
-    return header, data
 
 
 def inventory(folder: Path, parts: List[str]) -> Inventory:
@@ -83,7 +69,9 @@ def store(folder: Path, header: Header, data: bytes) -> None:
 
 
 def execute(
-    command: List[str], directory: Optional[str], environment: Optional[Dict[str, str]] = None
+    command: List[str],
+    directory: Optional[str] = None,
+    environment: Optional[Dict[str, str]] = None,
 ) -> Tuple[int, str]:
     """The exit code and the output of a program, with no shell in between."""
     try:
@@ -129,49 +117,61 @@ def _checksum(file: IO[bytes], size: int) -> int:
     return zlib.crc32(file.read(size - file.seek(max(0, size - _END))))
 
 
-def _answer(request: Header, data: bytes, replies: IO[bytes]) -> Any:
-    action, folder = request["action"], Path.home() / request.get("folder", "")
-    if action == "execute":
-        return execute(request["command"], str(folder) if folder.is_dir() else None)
-    if action == "missing":
-        return [path for path in request["paths"] if not os.path.exists(path)]
-    if action == "prepare":
-        for name in request["folders"]:
-            (folder / name).mkdir(parents=True, exist_ok=True)
-        _set_requests(folder, {"stop": False, "pause": False})
-        return inventory(folder, request["parts"])
-    if action == "store":
-        return store(folder, request, data)
-    if not folder.is_dir():
-        return None
-    _set_requests(folder, request["requests"])
-    status = (folder / "status.json").read_bytes()  # first, so that no table is behind it
-    for header, content in changes(folder, request["parts"], request["inventory"]):
-        send(replies, header, content)
-    return status.decode()
+class _Agent:
+    """Each method is a request about a run's folder, which is named relative to the home."""
 
+    def __init__(self, channel: Pipes) -> None:
+        self._channel, self._home = channel, Path.home()
 
-def _set_requests(folder: Path, requests: Dict[str, bool]) -> None:
-    for name, wanted in requests.items():
-        path = folder / "requests" / name
-        if wanted != path.exists():
-            path.touch() if wanted else path.unlink()
+    def execute(self, run: str, command: List[str]) -> Tuple[int, str]:
+        folder = self._home / run
+        return execute(command, str(folder) if folder.is_dir() else None)
 
+    def missing(self, run: str, paths: List[str]) -> List[str]:
+        return [path for path in paths if not os.path.exists(path)]
 
-def main() -> None:
-    requests, replies = sys.stdin.buffer, sys.stdout.buffer
-    replies.write(b"\n" + READY)  # after whatever the login shell has printed
-    replies.flush()
-    while True:
+    def prepare(self, run: str, folders: List[str], parts: List[str]) -> Inventory:
+        for name in folders:
+            (self._home / run / name).mkdir(parents=True, exist_ok=True)
+        self._set_requests(run, {"stop": False, "pause": False})
+        return inventory(self._home / run, parts)
+
+    def store(self, run: str, header: Header, data: bytes) -> None:
+        store(self._home / run, header, data)
+
+    def pull(
+        self, run: str, parts: List[str], requests: Dict[str, bool], theirs: Inventory
+    ) -> Optional[str]:
+        """Returns the status. Each change goes ahead: a reply with its header, then its bytes."""
+        folder = self._home / run
+        if not folder.is_dir():
+            return None
+        self._set_requests(run, requests)
+        status = (folder / "status.json").read_bytes()  # first, so that no table is behind it
+        for header, data in changes(folder, parts, theirs):
+            self._channel.send_bytes(_as_json(Reply(None, None, header)))
+            self._channel.send_bytes(data)
+        return status.decode()
+
+    def answer(self, request: bytes) -> Reply:
         try:
-            request, data = receive(requests)
-        except EOFError:
-            return
-        try:
-            send(replies, {"value": _answer(request, data, replies)})
+            return Reply(dispatch(self, request), None, None)
         except OSError as error:
-            send(replies, {"error": str(error)})
+            return Reply(None, str(error), None)
+
+    def _set_requests(self, run: str, requests: Dict[str, bool]) -> None:
+        for name, wanted in requests.items():
+            path = self._home / run / "requests" / name
+            if wanted != path.exists():
+                path.touch() if wanted else path.unlink()
+
+
+def _as_json(reply: Reply) -> bytes:
+    return json.dumps(reply).encode()
 
 
 if __name__ == "__main__":
-    main()
+    pipes = Pipes(sys.stdin.buffer, sys.stdout.buffer)
+    pipes.writer.write(b"\n" + READY)  # after whatever the login shell has printed
+    pipes.writer.flush()
+    serve(pipes, _Agent(pipes).answer, _as_json)

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath, PureWindowsPath
 
-from rlnb.cluster import contents
-from rlnb.cluster.shipment import Packing
+from rlnb.cluster.bundle import scan
+from rlnb.cluster.bundle.packing import Packing
 from rlnb.store.code import Code
 
 Missing = Callable[[list[str]], Iterable[str]]  # which of these absolute paths are not there
@@ -20,7 +20,7 @@ def check_paths(env_kwargs: Code, packing: Packing, missing: Missing, windows: b
     gets a warning. `windows` says whether the cluster runs that."""
     problems = _problems(packing, missing, windows)
     advice = "List what it needs in files=, and name it by a relative path with forward slashes."
-    for text in contents.of_code(env_kwargs).texts & problems.keys():
+    for text in scan.in_code(env_kwargs).texts & problems.keys():
         raise ValueError(f"env_kwargs holds the path {problems[text]}. {advice}")
     for problem in sorted(problems.values()):
         warnings.warn(f"Your code mentions the path {problem}. {advice}", stacklevel=2)
@@ -34,8 +34,8 @@ def _problems(packing: Packing, missing: Missing, windows: bool) -> dict[str | P
     present = [text for text in texts if os.path.exists(here(text))]
     relative = [text for text in present if not os.path.isabs(text)]
     # An object that keeps both forms of a path, as FMUEnv does, falls back on the relative one.
-    twins = set(map(here, relative))
-    absolute = [text for text in present if os.path.isabs(text) and here(text) not in twins]
+    also_relative = set(map(here, relative))
+    absolute = [text for text in present if os.path.isabs(text) and here(text) not in also_relative]
     absent = set(missing(list(map(str, absolute)))) if absolute else set()
     taken = {*packing.files, *packing.folders, *(p for f in packing.files for p in f.parents)}
 

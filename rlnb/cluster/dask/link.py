@@ -5,18 +5,19 @@ import pickle
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
-from joblib import Parallel, delayed
-from joblib._dask import DaskDistributedBackend
-
-from rlnb.cluster.channel import Gate
-from rlnb.cluster.relay import Order, rlnb_worker
+from rlnb._util import messages
+from rlnb._util.child import in_thread
+from rlnb.cluster.dask.channel import Gate
+from rlnb.cluster.dask.relay import Setup, rlnb_worker
 from rlnb.store.failure import Failure
+from rlnb.worker.launchers import as_joblib_task
 from rlnb.worker.supervisor import Lost
 
 _TICK = 0.2
@@ -27,37 +28,23 @@ _CLOSE_SECONDS = 10
 _BLOCK = 4 << 20
 
 
-class _Backend(DaskDistributedBackend):  # type: ignore[misc]
-    """joblib's Dask backend for one long task. Left as it is, it would poll a hundred times a
-    second, and wait for ever for a task whose Dask worker died."""
-
-    supports_retrieve_callback = False
-
-    def effective_n_jobs(self, n_jobs: int) -> int:
-        return 2  # with 1, joblib would run the task in the trainer
-
-    def retrieve_result(self, future: Any, timeout: float | None = None) -> Any:
-        return self.retrieve_result_callback(future.result())
-
-
 class DaskLink:
     """A `Link` to a relay task, which this starts on the Dask worker at `address`."""
 
     def __init__(
-        self, client: Any, gate: Gate, address: str, node: str, order: Order, log: Path
+        self, client: Any, gate: Gate, address: str, node: str, setup: Setup, log: Path
     ) -> None:
         self.address, self.node = address, node
         self.prepare: Callable[[], None] | None = None  # runs before the first call
         self.connected = threading.Event()
         self.hung_up = False
-        self._client, self._order, self._log = client, order, log
+        self._client, self._setup, self._log = client, setup, log
         self._comm: Any = None
-        self._inbox: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
+        self._future: Any = None
+        self._inbox: queue.SimpleQueue[messages.Reply | None] = queue.SimpleQueue()  # None ends it
         self._cancelled = self._closed = False
         self._ticket = gate.expect(self._listen)
-        self._backend = _Backend(client=client, workers=[address])
-        self.task: Future[str] = Future()
-        threading.Thread(target=self._run_task, daemon=True).start()
+        self.task = in_thread(lambda: as_joblib_task(self._submit, rlnb_worker, self._ticket))
 
     def call(self, request: bytes) -> bytes:
         if prepare := self.prepare:
@@ -67,23 +54,23 @@ class DaskLink:
 
     def cancel(self) -> None:
         self._cancelled = True
-        self.send(("cancel",))
+        self.send("cancel")
 
     def close(self) -> None:
         """Return once the task has ended, so that its slot is free for the next."""
         was_closed, self._closed = self._closed, True
         if was_closed:
             return
-        self.send(("close",))
+        self.send("close")
         wait([self.task], _CLOSE_SECONDS if self._comm and not self.hung_up else 0.5)
         if not self.task.done():
             with suppress(Exception):  # the scheduler may be gone too
-                self._client.cancel(list(self._backend.waiting_futures.futures))
+                self._future.cancel()
 
-    def send(self, message: Any) -> None:
+    def send(self, method: str, *arguments: Any) -> None:
         async def write() -> None:
             with suppress(OSError):  # `_listen` reports it
-                await self._comm.write(message)
+                await self._comm.write(messages.request(method, *arguments))
 
         if self._comm:
             asyncio.run_coroutine_threadsafe(write(), self._client.loop.asyncio_loop)
@@ -92,7 +79,7 @@ class DaskLink:
         mode = (root / name).stat().st_mode & 0o777
         with (root / name).open("rb") as file:
             while True:
-                self._ask("file", name, mode, block := file.read(_BLOCK))
+                self._ask("write_file", name, mode, block := file.read(_BLOCK))
                 if len(block) < _BLOCK:
                     return
 
@@ -110,26 +97,25 @@ class DaskLink:
             "in between, and the scheduler needs rlnb and joblib as the workers do.",
         )
 
-    def _ask(self, *message: Any) -> bytes:
+    def _ask(self, method: str, *arguments: Any) -> bytes:
         if self._cancelled:
             raise _lost("the worker was told to stop.")
-        self.send(message)
+        self.send(method, *arguments)
         silent = since_cancel = 0
         while silent < _SILENT_TICKS and since_cancel < _CANCEL_TICKS:
-            try:
-                kind, data = self._inbox.get(timeout=_TICK)
-            except queue.Empty:
-                kind, data, silent = "", b"", silent + 1
             since_cancel += self._cancelled
-            if kind == "reply":
-                return data
-            if kind == "lost":
-                failure: Failure = pickle.loads(data)
-                raise Lost(replace(failure, message=f"on {self.node}, {failure.message}"))
-            if kind == "hung up":
+            try:
+                reply = self._inbox.get(timeout=_TICK)
+            except queue.Empty:
+                silent += 1
+                continue
+            if reply is None:
                 break
-            if kind == "alive":
-                silent = 0
+            if failure := reply.error:
+                raise Lost(replace(failure, message=f"on {self.node}, {failure.message}"))
+            if reply.value is not None:
+                return bytes(reply.value)
+            silent = 0
         self.hung_up = True
         wait([self.task], 0.5)
         raise _lost(
@@ -141,33 +127,32 @@ class DaskLink:
     async def _listen(self, comm: Any) -> None:
         if self._closed:
             return
-        await comm.write(pickle.dumps(self._order))
+        await comm.write(pickle.dumps(self._setup))
         self._comm = comm
         self.connected.set()
         try:
             while True:
-                kind, data = await comm.read()
-                if kind != "log":
-                    self._inbox.put((kind, data))
-                    continue
-                if self._inbox.empty():
-                    self._inbox.put(("alive", b""))
-                if data:
+                reply: messages.Reply = pickle.loads(await comm.read())
+                # Mere signs of life must not pile up while nobody waits for a reply.
+                if reply.value is not None or reply.error or self._inbox.empty():
+                    self._inbox.put(reply)
+                if reply.notes:
                     with suppress(OSError), self._log.open("ab") as log:
-                        log.write(data)
+                        log.write(reply.notes)
         finally:
-            self._inbox.put(("hung up", b""))
+            self._inbox.put(None)
 
-    def _run_task(self) -> None:
-        try:
-            tasks = [delayed(rlnb_worker)(self._ticket)]
-            (trouble,) = Parallel(n_jobs=2, backend=self._backend, batch_size=1)(tasks)
-        except BaseException as error:
-            trouble = f"{type(error).__name__}: {error}"
-        self.task.set_result(trouble)
+    def _submit(self, task: Any) -> Any:
+        key = f"rlnb_worker-{uuid4().hex}"
+        self._future = self._client.submit(task, key=key, workers=[self.address])
+        return self._future
 
     def _cause(self) -> str:
-        return f" ({self.task.result()})" if self.task.done() and self.task.result() else ""
+        if not self.task.done():
+            return ""
+        error = self.task.exception()
+        trouble = f"{type(error).__name__}: {error}" if error else self.task.result()
+        return f" ({trouble})" if trouble else ""
 
 
 def _lost(message: str, advice: str = "") -> Lost:

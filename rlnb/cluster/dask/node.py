@@ -1,14 +1,14 @@
-"""python -m rlnb.cluster.node: a Slurm node's Dask worker. It ends when its input does."""
+"""python -m rlnb.cluster.dask.node: a node's Dask worker. It ends when its input does."""
 
 import asyncio
 import logging
 import os
 import pickle
-import sys
 import tempfile
 from typing import Any
 
-from rlnb.cluster import clients
+from rlnb._util import messages
+from rlnb.cluster.dask.client import dask
 
 
 def without_http(server: Any) -> Any:
@@ -16,26 +16,26 @@ def without_http(server: Any) -> Any:
     return type(server.__name__, (server,), {"start_http_server": lambda *_, **__: None})
 
 
-async def _serve(address: str, security: Any, slots: int, scratch: str) -> None:
-    await without_http(clients.dask.Worker)(
+async def _serve(channel: messages.Pipes, scratch: str) -> None:
+    address, security, name, slots = pickle.loads(channel.recv_bytes())
+    await without_http(dask.Worker)(
         address,
         security=security,
-        host=clients.dask.comm.get_local_address_for(address),  # not on every interface
-        name=os.environ["SLURMD_NODENAME"],
+        host=dask.comm.get_local_address_for(address),  # not on every interface
+        name=name,
         nthreads=slots,
-        memory_limit=0,  # that is for Slurm to watch
+        memory_limit=0,  # that is for the batch scheduler to watch
         local_directory=scratch,
         death_timeout=60,
     )
-    await asyncio.to_thread(sys.stdin.buffer.read)
+    await asyncio.to_thread(channel.reader.read)
 
 
 def main() -> None:
     logging.getLogger("distributed").setLevel(logging.WARNING)
     scratch = tempfile.TemporaryDirectory(prefix="rlnb-", ignore_cleanup_errors=True)
-    address, security, slots = pickle.load(sys.stdin.buffer)
     try:
-        asyncio.new_event_loop().run_until_complete(_serve(address, security, slots, scratch.name))
+        asyncio.new_event_loop().run_until_complete(_serve(messages.to_parent(), scratch.name))
     finally:
         scratch.cleanup()
     os._exit(0)  # an orderly close prints tracebacks about the scheduler that has gone

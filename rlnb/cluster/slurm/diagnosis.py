@@ -2,14 +2,12 @@
 
 import re
 
-from rlnb.cluster import script
-from rlnb.cluster.scheduler import FORGOTTEN, Report
+from rlnb._util.child import describe_exit
+from rlnb.cluster.report import FORGOTTEN, RESUME, Report, cut_short
+from rlnb.cluster.slurm import script
 from rlnb.config.slurm import Slurm
-from rlnb.store import logs
 from rlnb.store.failure import Failure
 
-CANCELLED = "Stopped because the Slurm job was cancelled."
-_RESUME = "run.resume() goes on from the last checkpoint."
 _WAITS = {
     "Priority": "other jobs are ahead of it",
     "Resources": "it is next, once enough nodes are free",
@@ -21,8 +19,8 @@ _WAITS = {
     "PartitionConfig": "the partition cannot give what it asks for, so it may never start",
     "ReqNodeNotAvail": "nodes that it needs are down or reserved",
 }
-# slurmstepd's last words in a job's log, and the state that each stands for.
-_LAST_WORDS = {
+# The cause that slurmstepd writes into a job's log, and the state that it stands for.
+_CAUSES = {
     "TIME LIMIT": "TIMEOUT",
     "PREEMPTION": "PREEMPTED",
     "NODE FAILURE": "NODE_FAIL",
@@ -51,7 +49,7 @@ def interruption(job: str, log: str) -> str:
     found = re.search(rf"\*\*\* JOB {job} ON \S+ CANCELLED AT (.*)\*\*\*", _last_attempt(job, log))
     if not found:
         return ""
-    return next((state for words, state in _LAST_WORDS.items() if words in found[1]), "CANCELLED")
+    return next((state for words, state in _CAUSES.items() if words in found[1]), "CANCELLED")
 
 
 def rejected(output: str) -> Failure:
@@ -60,27 +58,23 @@ def rejected(output: str) -> Failure:
     return Failure("settings", f"Slurm rejected the job: {said}", advice)
 
 
-def cut_short(job: str, why: str) -> Failure:
-    advice = f"Give Slurm(...) a longer time= or more max_requeues=. {_RESUME}"
-    return Failure("machine", f"job {job} {why}.", advice)
-
-
 def ending(job: str, report: Report, slurm: Slurm, log: str, trainer_log: str) -> Failure | None:
     """For a job that ended with no last word from its trainer. None if it was cancelled."""
     state = report.state if report.state not in (FORGOTTEN, "FAILED") else interruption(job, log)
     log = _last_attempt(job, log)
     where = f" on {report.nodes}" if report.nodes else ""
     if state == "OUT_OF_MEMORY" or re.search(r"oom[-_]kill|Exceeded job memory limit", log):
-        advice = f"Raise memory_per_node, or use a smaller buffer_size or fewer workers. {_RESUME}"
+        advice = f"Raise memory_per_node, or use a smaller buffer_size or fewer workers. {RESUME}"
         return Failure("machine", f"job {job} ran out of memory{where}.", advice)
-    if state in ("CANCELLED", "REQUEUED"):  # back in the queue, and taken out of it there
+    if state in ("CANCELLED", "REQUEUED"):  # the second was cancelled once back in the queue
         return None
     if state in ("TIMEOUT", "DEADLINE"):
-        return cut_short(job, "reached its time limit before it could go back into the queue")
+        why = "reached its time limit before it could go back into the queue"
+        return cut_short("Slurm", job, why)
     if state in ("NODE_FAIL", "BOOT_FAIL"):
-        return Failure("machine", f"a node of job {job} failed{where}.", _RESUME)
+        return Failure("machine", f"a node of job {job} failed{where}.", RESUME)
     if state == "PREEMPTED":
-        return Failure("machine", f"job {job} was pre-empted, and not requeued.", _RESUME)
+        return Failure("machine", f"job {job} was pre-empted, and not requeued.", RESUME)
     if script.TRAINER in log:
         return _dead_trainer(f"the trainer of job {job}{where}", report, trainer_log)
     if lines := re.findall(rf"{script.SETUP} (\d+)\n", log):
@@ -107,9 +101,7 @@ def _dead_trainer(who: str, report: Report, log: str) -> Failure:
     )
     if cause and (report.exit_code is None or report.exit_code > 0):
         said = "its Python is older than 3.11" if "-P" in cause[0] else cause[0]
-        advice = "Give Slurm(...) a python= that has rlnb installed, or setup= lines that load one."
+        advice = "Give Slurm(...) a python= with this version of rlnb, or setup= lines to load one."
         return Failure("machine", f"{who} could not start: {said}", advice, traceback=end)
-    advice = f"A trainer that vanishes was usually killed for lack of memory. {_RESUME}"
-    return Failure(
-        "machine", f"{who} {logs.describe_exit(report.exit_code)}.", advice, traceback=end
-    )
+    advice = f"A trainer that vanishes was usually killed for lack of memory. {RESUME}"
+    return Failure("machine", f"{who} {describe_exit(report.exit_code)}.", advice, traceback=end)

@@ -1,4 +1,4 @@
-"""The user's modules and files, copied into the run folder as they are at submission.
+"""The bundle: the user's modules and files, copied into the run folder as they are at submission.
 
 The copy keeps their places relative to each other and to the working folder, so that relative
 paths lead to the same files.
@@ -10,20 +10,23 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder, all_suffixes
 from pathlib import Path
 from typing import Any
 
-from rlnb.cluster import contents, versions
+from rlnb.cluster.bundle import scan, versions
 from rlnb.config.run import RunConfig
 from rlnb.store.files import read_json, write_json
+from rlnb.worker.launchers import as_subprocess
+from rlnb.worker.supervisor import Supervised
 
 FILES = "cluster/files"
 _MANIFEST = "cluster/shipment.json"
 
 
 @dataclass(frozen=True)
-class Shipment:
+class Bundle:
     """A copy's table of contents. Paths are relative to the copy, with forward slashes."""
 
     directory: str  # the working folder
@@ -33,7 +36,7 @@ class Shipment:
     versions: versions.Versions
 
     @classmethod
-    def read(cls, run_folder: Path) -> "Shipment":
+    def read(cls, run_folder: Path) -> "Bundle":
         return cls(**read_json(run_folder / _MANIFEST))
 
     def make_folders(self, root: Path) -> None:
@@ -43,25 +46,31 @@ class Shipment:
     def paths_in(self, root: Path) -> list[str]:
         return [str(root / path) for path in self.paths]
 
+    def start_worker(self, root: Path, log: Path, step_timeout: float | None) -> Supervised:
+        """A worker that works in the copy at `root`, and imports the modules there."""
+        directory, paths = str(root / self.directory), self.paths_in(root)
+        launcher = partial(as_subprocess, directory=directory, paths=paths)
+        return Supervised(launcher, log, step_timeout)
+
 
 class Packing:
     """Finds what a run needs. Nothing is written until `write`."""
 
-    def __init__(self, settings: RunConfig) -> None:
-        self.directory = Path(settings["directory"])
+    def __init__(self, config: RunConfig) -> None:
+        self.directory = Path(config.directory)
         self.files: set[Path] = set()
         self.folders = {self.directory}
         self.texts: set[Any] = set()  # all that the code mentions, for `paths` to look through
-        self._search = [path for path in settings["paths"] if not _is_installed(Path(path))]
+        self._search = [path for path in config.paths if not _is_installed(Path(path))]
         self._roots = {self.directory}
         self._names: set[str] = set()
-        for path in map(Path, settings["files"] or ()):
+        for path in map(Path, config.files or ()):
             self._add_data(path)
-        for code in settings.codes():
-            self._follow(contents.of_code(code))
+        for code in config.codes():
+            self._follow(scan.in_code(code))
 
-    def write(self, run_folder: Path) -> Shipment:
-        """Copy over an earlier shipment and remove nothing: environments may have written there."""
+    def write(self, run_folder: Path) -> Bundle:
+        """Copy over an earlier bundle and remove nothing: environments may have written there."""
         places = self.folders | self._roots | {file.parent for file in self.files}
         top = Path(os.path.commonpath([p for p in places if p.anchor == self.directory.anchor]))
 
@@ -73,20 +82,20 @@ class Packing:
             ).as_posix()
 
         order = {Path(path): rank for rank, path in enumerate(self._search)}
-        shipment = Shipment(
+        bundle = Bundle(
             name(self.directory),
             [name(root) for root in sorted(self._roots, key=lambda r: order.get(r, len(order)))],
             sorted(map(name, self.files)),
             sorted(map(name, places)),
             versions.loaded({*versions.CORE, *self._names} - sys.stdlib_module_names),
         )
-        shipment.make_folders(run_folder / FILES)
+        bundle.make_folders(run_folder / FILES)
         for file in self.files:
             copy = run_folder / FILES / name(file)
             copy.unlink(missing_ok=True)  # it may be read-only
             shutil.copy2(file, copy)
-        write_json(run_folder / _MANIFEST, asdict(shipment))
-        return shipment
+        write_json(run_folder / _MANIFEST, asdict(bundle))
+        return bundle
 
     def _add_data(self, path: Path) -> None:
         if not path.exists():
@@ -97,15 +106,15 @@ class Packing:
             found = [file for _, files in _walk(path) for file in files]
         self.files.update(found)
 
-    def _follow(self, found: contents.Contents) -> None:
+    def _follow(self, found: scan.Mentions) -> None:
         self.texts |= found.texts
-        for name in sorted({name.partition(".")[0] for name in found.names}):
+        for name in sorted({name.partition(".")[0] for name in found.modules}):
             if name.isidentifier() and name not in self._names:
                 self._names.add(name)
                 for file in self._module_files(name):
                     self.files.add(file)
                     if file.suffix == ".py":
-                        self._follow(contents.of_source(file))
+                        self._follow(scan.in_file(file))
 
     def _module_files(self, name: str) -> Iterator[Path]:
         """A module of the user's, or all the code in their package."""
@@ -118,7 +127,7 @@ class Packing:
         origin = [spec.origin] if spec.has_location and spec.origin else []
         for place in (Path(os.path.abspath(p)) for p in spec.submodule_search_locations or origin):
             if place.exists() and not _is_installed(place):
-                place = place.parent.resolve() / place.name  # as the settings have their paths
+                place = place.parent.resolve() / place.name  # the config's paths are resolved too
                 self._roots.add(place.parent)
                 inside = (file for _, files in _walk(place, code=True) for file in files)
                 yield from [place] if place.is_file() else inside

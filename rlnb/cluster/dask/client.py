@@ -1,12 +1,15 @@
-"""A Dask cluster as a client sees it: its address, its free slots and its versions."""
+"""A Dask cluster as a client sees it: its free slots, its files and its versions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rlnb._util.wording import missing_extra
-from rlnb.cluster import versions
+from rlnb.cluster.bundle import versions
+from rlnb.cluster.bundle.packing import Packing
+from rlnb.cluster.bundle.paths import check_paths
 from rlnb.config.cluster import Dask
+from rlnb.config.run import RunConfig
 from rlnb.store.failure import Failure
 
 try:
@@ -66,6 +69,24 @@ def shortage(client: Any, workers: int) -> str:
         f"workers={workers} needs as many free slots (threads of Dask workers), but the cluster "
         f"has {free} free of {total}."
     )
+
+
+def check_cluster(address: str, config: RunConfig, packing: Packing) -> None:
+    """Raise if the run's workers do not fit, or a path of the run's will not work there."""
+    with connected(address) as client:
+        if too_few := shortage(client, config.workers):
+            raise ValueError(f"{too_few} Use fewer workers, or add Dask workers.")
+
+        def exists(path: str) -> Any:
+            # This travels by value. os.path.exists would travel as this system's, such as ntpath's.
+            return __import__("os").path.exists(path)
+
+        def missing(paths: list[str]) -> list[str]:
+            return [path for path in paths if not all(client.run(exists, path).values())]
+
+        hosts = (report["host"] for report in client.get_versions()["workers"].values())
+        windows = all(host["OS"] == "Windows" for host in hosts)
+        check_paths(config.env_kwargs, packing, missing, windows)
 
 
 def mismatch(client: Any, expected: versions.Versions, nodes: dict[str, str]) -> Failure | None:

@@ -6,14 +6,13 @@ import sys
 from itertools import count
 from pathlib import Path
 
-from rlnb.config.run import RunConfig
 from rlnb.config.slurm import Slurm, seconds_of
 
 # What the script prints, so that its log tells how far it got.
 BEGINS = "rlnb: beginning job"
 SETUP = "rlnb: setup line"
 TRAINER = "rlnb: starting the trainer"
-_LOG = "logs/slurm.log"
+LOG = "logs/slurm.log"
 
 
 def cpus_per_node(slurm: Slurm, workers: int, threads: int) -> int:
@@ -26,20 +25,20 @@ def cpus_per_node(slurm: Slurm, workers: int, threads: int) -> int:
     )
 
 
-def sbatch_options(slurm: Slurm, settings: RunConfig, name: str) -> list[str]:
+def sbatch_options(slurm: Slurm, workers: int, threads: int, name: str) -> list[str]:
     limit = seconds_of(str(slurm.time)) if slurm.time else 0
     warning = min(max(limit // 10, 10), 300) if limit else 120
     options = {
         "job-name": re.sub(r"[^\w.]+", "-", f"rlnb-{name}", flags=re.ASCII)[:100],
         "nodes": slurm.nodes,
         "ntasks-per-node": 1,
-        "cpus-per-task": cpus_per_node(slurm, settings["workers"], settings["threads"]),
+        "cpus-per-task": cpus_per_node(slurm, workers, threads),
         "time": slurm.time,
         "partition": slurm.partition,
         "account": slurm.account,
         "mem": slurm.memory_per_node,
         "gres": slurm.gpus and f"gpu:{slurm.gpus}",
-        "output": _LOG,
+        "output": LOG,
         "open-mode": "append",
         "signal": f"B:USR1@{warning}",
         "requeue" if slurm.max_requeues else "no-requeue": True,
@@ -51,7 +50,7 @@ def sbatch_options(slurm: Slurm, settings: RunConfig, name: str) -> list[str]:
 
 def output_option(folder: Path) -> str:
     """Slurm reads %j and the like in the whole path, unless there is a backslash to remove."""
-    path = f"{folder}/{_LOG}"
+    path = f"{folder}/{LOG}"
     return "--output=" + (path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%"))
 
 
@@ -69,7 +68,7 @@ def batch_script(slurm: Slurm, options: list[str]) -> str:
     lines += [
         f"echo '{TRAINER}'",
         "# With exec, Slurm's signals reach the trainer, and the job ends when the trainer does.",
-        f'exec {_python(slurm)} -u -P -m rlnb.cluster.head "$rlnb_folder" \\',
+        f'exec {_python(slurm)} -u -P -m rlnb.cluster.main "$rlnb_folder" \\',
         '    >>"$rlnb_folder/logs/trainer.log" 2>&1',
     ]
     return "\n".join(lines) + "\n"

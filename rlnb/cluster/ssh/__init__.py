@@ -1,0 +1,1 @@
+"""A login node, reached through the system's ssh."""
