@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rlnb._legacy.formats import upgrade_learner
 from rlnb._util.wording import listing, suggest
-from rlnb.algorithms import loss_checks, state
+from rlnb.algorithms import loss_checks
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays, Diverged, Replay, Task
 from rlnb.algorithms.fields import not_negative
@@ -20,7 +20,7 @@ from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.optimizer import Module, Optimizer, Target
 from rlnb.algorithms.settings import Algorithm
-from rlnb.algorithms.state import to_array
+from rlnb.algorithms.state import SavedState, to_array
 from rlnb.policy import encoders, layers, torch_layers
 from rlnb.policy.actions import actions_of
 from rlnb.policy.experience import Experience
@@ -49,7 +49,7 @@ class BaseLearner(Generic[Settings]):
         self.settings, self.action_space = settings, task.action_space
         self.observation_size, self.action_size = self._layout.width, self._actions.size
         self.steps = self.updates = 0
-        self._progress = 0.0  # the share of the run that was done when this round began
+        self._progress = 0.0  # the share of the run that is done
         self._normalizer = Normalizer(self._layout, settings.normalize, settings.gamma, task.n_envs)
         self._encoder = None if settings.encoder is None else encoders.pack(settings.encoder)
         self._rng = np.random.default_rng(task.seed)
@@ -57,7 +57,7 @@ class BaseLearner(Generic[Settings]):
         self._rates: dict[str, Rate | None] = {}  # by network, where it has one of its own
         self._trained_by: dict[str, list[Optimizer]] = {}  # by loss
         self._target_networks: list[Target[Any]] = []
-        self._state_names: list[str] = []
+        self._saved = SavedState(self, task)
         self._gradients: dict[str, Gradient] = {}  # in place of autograd; see gradients.py
         self._loss_calls: Counter[str] = Counter()
         self._totals: dict[str, list[float]] = {}
@@ -133,19 +133,16 @@ class BaseLearner(Generic[Settings]):
         sources = [each for each in self._optimizers.values() if each.module is network]
         if not sources:
             raise TypeError("add_target takes a network that add_network has returned.")
-        name, taken = f"target_{sources[0].name}", [each.name for each in self._target_networks]
-        while name in taken:
-            name += "'"
         tau = getattr(self.settings, "tau", 0.005) if tau is None else tau
-        self._target_networks.append(target := Target(name, network, sources[0], tau))
+        self._target_networks.append(target := Target(network, sources[0], tau))
+        self._saved.add_tensors(f"target_{sources[0].name}", target.tensors)
         return target.module
 
     def add_state(self, name: str, value: Any) -> None:
         """Set the attribute `name`, and checkpoint whatever it holds from now on."""
-        state.save(name, value)  # so that what cannot be saved is refused now
         on_device = isinstance(value, Tensor | nn.Module)
         setattr(self, name, value.to(self._task.device) if on_device else value)
-        self._state_names.append(name)
+        self._saved.add_attribute(name)
 
     def descend(self, name: str, batch: Batch) -> Statistics:
         """Take one step down `<name>_loss`, and return the numbers that the loss reported."""
@@ -165,19 +162,19 @@ class BaseLearner(Generic[Settings]):
         self._normalizer.observe_rewards(experience)
 
     def learn_from(self, experience: Experience) -> None:
-        self._progress = min(1.0, self.steps / self._task.steps)
+        # From before these steps, or a schedule that ends at zero would waste the last round.
+        self._progress = min(1.0, max(0, self.steps - experience.size) / self._task.steps)
         before = self.updates
         self._learn(experience)
         if self.updates > before:
             self._note({"learning_rate": self._learning_rate()})
-        for optimizer in (
-            self._optimizers.values() if before < _IDLE_UPDATES <= self.updates else ()
-        ):
-            if optimizer.name in self._rates and optimizer.name != "critic" and optimizer.is_idle:
-                self._task.warn(
-                    f"The network {optimizer.name!r} has had no step in {self.updates:,} updates. "
-                    "An update_networks of your own must call self.descend for each loss."
-                )
+        if before < _IDLE_UPDATES <= self.updates:
+            for name in sorted(self._rates.keys() - self._gradients.keys()):
+                if self._optimizers[name].is_idle:
+                    self._task.warn(
+                        f"The network {name!r} has had no step in {self.updates:,} updates. An "
+                        "update_networks of your own must call self.descend for each loss."
+                    )
 
     def finish_learning(self) -> None:
         pass
@@ -220,36 +217,15 @@ class BaseLearner(Generic[Settings]):
         return {name: total / count for name, (total, count) in totals.items()}
 
     def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:
-        owners = self._tensors_by_owner().items()
-        arrays = {f"{owner}.{k}": to_array(v) for owner, own in owners for k, v in own.items()}
+        attributes, arrays = self._saved.save()
         arrays |= {f"normalizer.{k}": v for k, v in self._normalizer.arrays().items()}
-        for name, array in arrays.items():
-            if not np.isfinite(array).all():
-                raise Diverged(name)
-        saved = {}
-        for name in self._state_names:
-            saved[name], own = state.save(name, getattr(self, name))
-            arrays |= own
-        values = {"steps": self.steps, "updates": self.updates, "state": saved}
+        values = {"steps": self.steps, "updates": self.updates, "state": attributes}
         values["rng"] = self._rng.bit_generator.state
         return values, {**arrays, "torch_rng": torch.get_rng_state().numpy()}
 
     def restore_state(self, values: dict[str, Any], arrays: Arrays) -> None:
         values, arrays = upgrade_learner(values, arrays)
-        owners, saved = self._tensors_by_owner(), values["state"]
-        had = {name.partition(".")[0] for name in arrays} - {"normalizer", "state", "torch_rng"}
-        self._warn_of_changes(had | saved.keys(), owners.keys() | set(self._state_names))
-        for owner in had & owners.keys():
-            for name, tensor in owners[owner].items():
-                if (array := arrays.get(f"{owner}.{name}")) is None or array.shape != tensor.shape:
-                    raise ValueError(
-                        f"the learner's network {owner!r} has other layers than the checkpoint's. "
-                        "Give it those that it had, or another name, under which it starts afresh."
-                    )
-                tensor.copy_(torch.tensor(array))
-        for name in saved.keys() & self._state_names:
-            current = getattr(self, name)
-            setattr(self, name, state.load(name, saved[name], arrays, current, self._task.device))
+        self._saved.restore(values["state"], arrays)
         self._normalizer.restore({k: arrays[f"normalizer.{k}"] for k in self._normalizer.arrays()})
         self.steps, self.updates = values["steps"], values["updates"]
         self._rng.bit_generator.state = values["rng"]
@@ -277,12 +253,13 @@ class BaseLearner(Generic[Settings]):
         return optimizer.module
 
     def _add_optimizer(self, name: str, module: nn.Module) -> Optimizer:
-        if name in self._optimizers or not name.isidentifier() or name in ("state", "normalizer"):
+        if name in self._optimizers or not name.isidentifier() or name in SavedState.RESERVED:
             raise ValueError(f"A network cannot be called {name!r}. Give it one word of its own.")
         module.to(self._task.device).eval()
         self._optimizers[name] = Optimizer(
             name, module, self.settings.max_grad_norm, self._adam_eps
         )
+        self._saved.add_tensors(name, self._optimizers[name].tensors)
         return self._optimizers[name]
 
     def _finish_update(
@@ -344,16 +321,6 @@ class BaseLearner(Generic[Settings]):
         if final is None or callable(usual):
             return rate
         return rate / usual * schedule(usual, final, self._progress)
-
-    def _tensors_by_owner(self) -> dict[str, dict[str, Tensor]]:
-        owners: list[Optimizer | Target[Any]] = [*self._optimizers.values(), *self._target_networks]
-        return {owner.name: owner.tensors() for owner in owners}
-
-    def _warn_of_changes(self, had: set[str], has: set[str]) -> None:
-        if new := sorted(has - had):
-            self._task.warn(f"The checkpoint has no {listing(new, 'or')}, so that starts afresh.")
-        if gone := sorted(had - has):
-            self._task.warn(f"The checkpoint's {listing(gone)} is unused: this learner has none.")
 
     def _inputs(self, rows: np.ndarray) -> np.ndarray:
         return self._layout.inputs(rows, self._normalizer.scaling)

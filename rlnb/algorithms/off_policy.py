@@ -44,7 +44,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
         return self._replay
 
     def _learn(self, experience: Experience) -> None:
-        self._replay.add(experience._replace(continued=np.zeros_like(experience.continued)))
+        self._replay.add(experience)
         self._normalizer.observe(experience)
         counted = min(experience.size, max(0, self.steps - self.settings.learning_starts))
         owed = self._pending_updates + counted * self.settings.updates_per_step

@@ -76,8 +76,8 @@ class Optimizer:
 class Target(Generic[Module]):
     """A target network: a copy that follows a trained one slowly."""
 
-    def __init__(self, name: str, module: Module, source: Optimizer, tau: float) -> None:
-        self.name, self._source, self._tau = name, source, tau
+    def __init__(self, module: Module, source: Optimizer, tau: float) -> None:
+        self._source, self._tau = source, tau
         self.module = copy.deepcopy(module)
         self._values = _flatten([p for p in self.module.parameters() if p.requires_grad])
         self.module.requires_grad_(False).zero_grad()

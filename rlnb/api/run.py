@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from rlnb.analysis.critic import Critic
     from rlnb.cluster.watcher import SlurmJob
     from rlnb.policy.policy import Policy
     from rlnb.store.frames import LiveFrame
@@ -207,6 +208,18 @@ class Run:
             if not starting:
                 raise RuntimeError(f"This run has no policy: it is {self.state}. {self.reason}")
             time.sleep(POLL)
+
+    def critic(self) -> "Critic":
+        """The critic of the newest checkpoint, as a function of raw observations and actions.
+
+        This loads torch, and the run's own learner or encoder if it has one.
+        """
+        from rlnb.analysis.critic import load_critic
+
+        self._needs_trainer("give a critic")
+        if (watcher := self._control.watcher()) and self.state in ENDED:
+            watcher.take_back()  # The checkpoints may still be on the cluster.
+        return load_critic(self._store)
 
     def plot(
         self,

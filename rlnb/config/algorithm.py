@@ -1,11 +1,13 @@
 """An algorithm's settings in the form that a run stores, and that loads none of the user's code."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from rlnb._util import arguments
+from rlnb._util.wording import listing
 from rlnb.algorithms.fields import declared
 from rlnb.algorithms.settings import ALGORITHMS, BUILT_IN, Algorithm, OffPolicy, OnPolicy, name_of
 from rlnb.store.code import Code
@@ -124,6 +126,13 @@ class AlgorithmConfig:
             raise ValueError(
                 "With the run's own settings, learning_rate would be a function beside a "
                 "final_learning_rate. Give a number for the first, or None for the second."
+            )
+        if differing := [name for name, value in new.values.items() if values[name] != value]:
+            own = listing(f"{n}={getattr(values[n], 'name', values[n])}" for n in differing)
+            warnings.warn(
+                f"The run keeps its {own}, which the algorithm that you passed does not name. "
+                "A resume changes only the settings that are named.",
+                stacklevel=5,
             )
         return AlgorithmConfig(self.name, values, new.subclass or self.subclass)
 

@@ -28,14 +28,14 @@ _SAVE_SECONDS = 2.0  # between writes of the last and the best policy
 
 class EpisodeLog:
     def __init__(
-        self, folder: RunFolder, tables: TableWriter, status: Status, settings: RunConfig
+        self, folder: RunFolder, tables: TableWriter, status: Status, config: RunConfig
     ) -> None:
         self.verdict = ""  # of the stop rule that holds
         self.longest = 0
         self._folder, self._tables, self._status = folder, tables, status
-        self._rules, self._eval_episodes = Rules(settings), settings["eval_episodes"]
+        self._rules, self._eval_episodes = Rules(config), config.eval_episodes
         self._names: dict[str, None] = {}
-        self._untracked = dict.fromkeys(settings["track"], "")
+        self._untracked = dict.fromkeys(config.track, "")
         self._episodes_here = 0  # since this trainer started
         self._unsaved: dict[str, PolicySpec] = {}
         self._saved_at = -_SAVE_SECONDS
@@ -97,19 +97,19 @@ class EpisodeLog:
         step = self._status.steps
         for reward, length in results:
             self._tables.add("evaluations", {"step": step, "reward": reward, "length": length})
-        if len(results) == self._eval_episodes:  # those that did not fail would flatter it
+        if len(results) == self._eval_episodes:  # without the failed ones, the mean is too high
             self.judge({"evaluation": fmean(reward for reward, _ in results)}, policy, step)
 
     def judge(self, row: dict[str, Any], policy: PolicySpec, step: int) -> None:
         """Show a row to the rules. `policy` is the one that earned it."""
         if self._rules.best.see(row):
             self._unsaved["best"] = policy
-        for judge in self._rules.save_when:
-            if judge.see(row):
+        for window in self._rules.save_when:
+            if window.see(row):
                 self._unsaved[f"step-{step}"] = policy
-        for judge in self._rules.stop_when:
-            if judge.see(row):
-                self.verdict = self.verdict or judge.verdict()
+        for window in self._rules.stop_when:
+            if window.see(row):
+                self.verdict = self.verdict or window.verdict()
 
     def check_names(self, final: bool = False) -> None:
         """Report names that were asked for and have not come. Raises `Failed`."""

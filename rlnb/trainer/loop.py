@@ -20,7 +20,7 @@ _LEAST_EVALUATION_STEPS = 10_000  # that an evaluation's episode may take before
 class Loop:
     def __init__(
         self,
-        settings: RunConfig,
+        config: RunConfig,
         learner: Learner,
         pool: Pool,
         log: EpisodeLog,
@@ -28,10 +28,10 @@ class Loop:
         checkpointer: Checkpointer,
         heartbeat: Heartbeat,
     ) -> None:
-        self._settings, self._learner, self._pool, self._log = settings, learner, pool, log
+        self._config, self._learner, self._pool, self._log = config, learner, pool, log
         self._tables, self._checkpointer, self._heartbeat = tables, checkpointer, heartbeat
         self._status = heartbeat.status
-        self._is_async = settings["mode"] == "async"
+        self._is_async = config.mode == "async"
         self._length = steps_per_round(learner.settings)
         self._waiting: list[tuple[int, Experience]] = []  # by version, for a rollout to fill up
         self._behind = False  # whether the learner has some of the last round left to do
@@ -44,7 +44,7 @@ class Loop:
         """Train until the steps are done or a rule holds, and say which."""
         self._status.state = "running"
         self._log.save_policies(self._pool.published.policy, now=True)
-        while self._status.steps < self._settings["steps"] and not self._log.verdict:
+        while self._status.steps < self._config.steps and not self._log.verdict:
             self._heartbeat.check()
             if self._heartbeat.pause_wanted:
                 self._pause()
@@ -93,14 +93,14 @@ class Loop:
             self._behind = True
         status.learn_seconds += self._tick()
         policy = self._pool.published.policy
-        if (every := self._settings["eval_every"]) and status.steps // every > before // every:
+        if (every := self._config.eval_every) and status.steps // every > before // every:
             most = max(_LEAST_EVALUATION_STEPS, 2 * self._log.longest)
-            results = self._pool.evaluate(self._settings["eval_episodes"], most)
+            results = self._pool.evaluate(self._config.eval_episodes, most)
             self._log.add_evaluation(results, policy)
         self._log.judge({"step": status.steps, "time": status.time}, policy, status.steps)
         self._log.check_names()
         self._log.save_policies(policy)
-        if time.monotonic() - self._checkpointed_at >= self._settings["checkpoint_seconds"]:
+        if time.monotonic() - self._checkpointed_at >= self._config.checkpoint_seconds:
             self.checkpoint()
         self._tick()
         self._measure_speed()
@@ -128,10 +128,7 @@ class Loop:
         if isinstance(algorithm, OnPolicy):
             if now - self._waiting[-1][0] > algorithm.max_lag:
                 self._discarded += self._waiting.pop()[1].size
-            if (
-                sum(part.size for _, part in self._waiting)
-                < self._length * self._settings["n_envs"]
-            ):
+            if sum(part.size for _, part in self._waiting) < self._length * self._config.n_envs:
                 return None
         taken, self._waiting = self._waiting, []
         self._used += sum(part.size for _, part in taken)

@@ -55,38 +55,37 @@ class RuleWindow:
 class Rules:
     """A run's rules: those that stop it, those that save a policy, and the one for "best"."""
 
-    def __init__(self, settings: RunConfig) -> None:
+    def __init__(self, config: RunConfig) -> None:
         # Scores from before the environment was mended say nothing of those after.
-        codes = repr((settings["env"], settings["env_kwargs"], settings.env_revision))
+        # Checkpoints hold this hash, so the text that it is made from must never change.
+        codes = repr((config.env, config.env_kwargs, config.env_revision))
         self._env = hashlib.sha256(codes.encode()).hexdigest()[:12]
-        self.stop_when = [RuleWindow(When(**rule)) for rule in settings["stop_when"]]
-        self.save_when = [RuleWindow(When(**rule)) for rule in settings["save_when"]]
-        self.best = RuleWindow(
-            When("evaluation" if settings["eval_every"] else "reward", above=-1e300)
-        )
+        self.stop_when = [RuleWindow(rule) for rule in config.stop_when]
+        self.save_when = [RuleWindow(rule) for rule in config.save_when]
+        self.best = RuleWindow(When("evaluation" if config.eval_every else "reward", above=-1e300))
 
     def unseen(self) -> Iterator[tuple[str, str]]:
         """The option and the name of each rule that has had no number yet."""
         for option in ("stop_when", "save_when"):
-            for judge in getattr(self, option):
-                if not judge.seen and judge.rule.name not in ("evaluation", *COUNTERS):
-                    yield option, judge.rule.name
+            for window in getattr(self, option):
+                if not window.seen and window.rule.name not in ("evaluation", *COUNTERS):
+                    yield option, window.rule.name
 
     def state(self) -> dict[str, Any]:
-        return {key: [list(j.values), j.seen, j.record] for key, j in self._by_key().items()}
+        return {key: [list(w.values), w.seen, w.record] for key, w in self._by_key().items()}
 
     def restore(self, state: dict[str, Any]) -> None:
         """A rule starts afresh if a resume has changed it, or the environment."""
-        for key, judge in self._by_key().items():
-            values, judge.seen, judge.record = state.get(key, [[], False, None])
-            judge.values.extend(values)
-        for judge in self.stop_when:
-            judge.record = None  # it stops the run whenever it holds
+        for key, window in self._by_key().items():
+            values, window.seen, window.record = state.get(key, [[], False, None])
+            window.values.extend(values)
+        for window in self.stop_when:
+            window.record = None  # it stops the run whenever it holds
 
     def _by_key(self) -> dict[str, RuleWindow]:
         groups = {"stop": self.stop_when, "save": self.save_when, "best": [self.best]}
         return {
-            " ".join(map(str, [self._env, role, *vars(judge.rule).values()])): judge
-            for role, judges in groups.items()
-            for judge in judges
+            " ".join(map(str, [self._env, role, *vars(window.rule).values()])): window
+            for role, windows in groups.items()
+            for window in windows
         }

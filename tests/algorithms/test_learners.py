@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from support.runs import weights
 from support.serial import Serial
 from support.tasks import Lopsided, Walk, action_space_for
 
@@ -14,6 +15,7 @@ from rlnb.algorithms.core import Diverged, Task
 from rlnb.algorithms.factory import make_learner
 from rlnb.algorithms.normalizer import Moments
 from rlnb.algorithms.settings import ALGORITHMS
+from rlnb.policy.layers import ACTIVATIONS
 from rlnb.policy.spaces import Unfit
 
 
@@ -84,7 +86,7 @@ def test_a_restored_learner_takes_the_same_next_step(name):
     second.learner.restore_state(json.loads(json.dumps(values)), arrays)
     if replay := first.learner.checkpointed_replay():
         second.learner._replay.restore(replay.rows(0, 10**6), after_gap=False)
-    experience = first.collect().experience
+    experience = first.collect().experience._replace(continued=np.zeros(2, bool))  # as at a resume
     for learner in (first.learner, second.learner):
         learner.learn_from(experience)
         learner.finish_learning()
@@ -93,11 +95,107 @@ def test_a_restored_learner_takes_the_same_next_step(name):
     np.testing.assert_equal(ours[1], theirs[1])
 
 
+def learning_rates(training, rounds):
+    return [
+        training.train(1) and training.learner.take_statistics()["learning_rate"]
+        for _ in range(rounds)
+    ]
+
+
 def test_schedules_are_straight_lines():
-    algorithm = rlnb.PPO(learning_rate=1, final_learning_rate=0.2, final_clip_range=0)
-    learner = Serial(Walk, algorithm, steps=1000).learner
-    learner._progress = 0.25
-    assert (learner._learning_rate(), learner.clip_range) == pytest.approx((0.8, 0.15))
+    algorithm = rlnb.PPO(n_steps=125, final_learning_rate=0.2e-3, final_clip_range=0)
+    training = Serial(Walk, algorithm, steps=1000)
+    assert learning_rates(training, 4) == pytest.approx([1e-3, 0.8e-3, 0.6e-3, 0.4e-3])
+    assert training.learner.clip_range == pytest.approx(0.05)
+
+
+def test_the_last_round_learns_though_the_rate_ends_at_zero():
+    training = Serial(Walk, rlnb.PPO(n_steps=8, final_learning_rate=0), steps=32)
+    assert weights(training.train(1)) != weights(training.train(1))
+    assert training.learner.steps == 32
+
+
+def test_a_function_gives_the_learning_rate_for_the_share_that_is_left():
+    training = Serial(Walk, rlnb.A2C(n_steps=125, learning_rate=lambda left: left**2), steps=1000)
+    assert learning_rates(training, 3) == pytest.approx([1, 0.75**2, 0.5**2])
+    with pytest.raises(TypeError, match=r"learning_rate\(1.0\) must be a number"):
+        rlnb.PPO(learning_rate=lambda left: None)
+
+
+@pytest.mark.parametrize("own", [0.02, lambda left: 0.02 * left])
+def test_the_critic_has_its_own_learning_rate_and_layers(own):
+    algorithm = rlnb.A2C(critic_learning_rate=own, critic_hidden=(5,), hidden=(3, 3))
+    training = Serial(Walk, algorithm)
+    networks = training.learner._optimizers
+    before = {name: each.values.clone() for name, each in networks.items()}
+    training.train(1)
+    # Adam's first step is as long as the learning rate.
+    moved = {name: (each.values - before[name]).abs().max() for name, each in networks.items()}
+    assert moved == pytest.approx({"actor": 1e-3, "critic": 0.02}, rel=0.01)
+    assert (len(before["critic"]), len(before["actor"])) == (3 * 5 + 6, 3 * 3 + 4 * 3 + 4 * 2)
+
+
+class Silent(rlnb.learners.PPOLearner):
+    def actor_loss(self, batch):
+        return super().actor_loss(batch)[0]  # without its approx_kl
+
+
+@pytest.mark.parametrize("learner", [None, Silent])
+def test_target_kl_stops_the_actor_and_not_the_critic(learner):
+    def steps_taken(target_kl):
+        algorithm = rlnb.PPO(learning_rate=0.01, target_kl=target_kl, learner=learner)
+        training = Serial(Walk, algorithm)
+        training.train(2)
+        return [each._steps.item() for each in training.learner._optimizers.values()]
+
+    assert steps_taken(100) == [20, 20]
+    assert steps_taken(1e-6) == [2, 20]  # the first minibatch of each rollout has a KL of 0
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_each_layer_acts_alike_in_numpy_in_torch_and_from_a_file(tmp_path, activation, layer_norm):
+    algorithm = rlnb.A2C(activation=activation, layer_norm=layer_norm, learning_rate=0.05)
+    training = Serial(Walk("box"), algorithm)
+    training.train(3).save(tmp_path / "policy")
+    spec, learner = rlnb.load_policy(tmp_path / "policy").spec, training.learner
+    rows = np.random.default_rng(0).normal(0, 3, (37, 2)).astype("f4")
+    expected = learner.actor(torch.tensor(learner._inputs(rows))).detach()
+    np.testing.assert_allclose(spec.outputs(rows), expected, atol=1e-4)
+    assert (spec.outputs(rows) == np.concatenate([spec.outputs(row[None]) for row in rows])).all()
+    assert bool(learner._gradients) == (activation in ("relu", "tanh"))
+
+
+def test_five_step_returns_sum_five_rewards_across_fragments():
+    class Steady(Walk):
+        def step(self, action):
+            return super().step(action)[0], 1.0, False, False, {}
+
+    training = Serial(Steady, rlnb.DQN(n_steps=5, train_freq=5, gamma=1, normalize=False))
+    training.train(20)
+    batch = training.learner._replay.sample(np.random.default_rng(0), 2000, 5)
+    t = batch["observations"][:, 1]
+    assert (batch["rewards"] == np.minimum(5, 100 - t)).all()
+    assert (batch["next_observations"][:, 1] == t + batch["rewards"]).all()
+
+
+@pytest.mark.parametrize("train_freq", [1, 3, 4])
+def test_no_n_step_return_spans_a_failure_or_an_end(train_freq):
+    class Flaky(Walk):
+        def step(self, action):
+            if self.np_random.random() < 0.1:
+                raise RuntimeError
+            return super().step(action)
+
+    training = Serial(Flaky, rlnb.DQN(n_steps=1, train_freq=train_freq), on_error="continue")
+    training.train(300 // train_freq)
+    replay = training.learner._replay
+    rows = replay.rows(0, 600)
+    follows = np.append(
+        [False, False], (rows["observations"][2:] == rows["next_observations"][:-2]).all(1)
+    )
+    assert len(training.failures) > 20
+    assert (rows["previous"] == 2 * follows).all()
 
 
 @pytest.mark.parametrize(("noise", "correlation"), [("gaussian", 0), ("ou", 0.85)])

@@ -17,6 +17,7 @@ from support.serial import Serial
 
 import rlnb
 from rlnb.algorithms.core import Learner
+from rlnb.analysis.critic import Critic
 from rlnb.api.check import Report
 from rlnb.api.log import Log
 from rlnb.cluster.watcher import SlurmJob
@@ -25,7 +26,7 @@ from rlnb.policy.exploration import Head
 from rlnb.widgets.player import Player
 
 HERE = Path(__file__).parent
-RETURNED = (Report, Comparison, Log, Player, SlurmJob)  # which users get, but never make
+RETURNED = (Critic, Report, Comparison, Log, Player, SlurmJob)  # which users get, but never make
 INTERNAL = {*vars(Learner), *vars(Head)}  # what the trainer and the workers call
 
 
