@@ -25,8 +25,8 @@ import psutil
 import rlnb
 from rlnb.api.run import Run
 from rlnb.envs import Maze
-from rlnb.figures.board import Board
-from rlnb.figures.kinds import View
+from rlnb.figures.panels import View
+from rlnb.figures.run_figure import RunFigure
 from rlnb.store.folder import RunFolder, Status
 from rlnb.store.tables import TableWriter
 from rlnb.widgets.dashboard import Dashboard
@@ -36,8 +36,9 @@ STEPS = 20  # an episode
 NOISY = ("reward", "q0", "discounted_reward", "key_moves", "keys_found")
 FOLLOW = """
 import sys, rlnb
+from rlnb.api.run import control_of
 from rlnb.widgets.dashboard import Dashboard
-dashboard = Dashboard(rlnb.open_run(sys.argv[1])._control).start()
+dashboard = Dashboard(control_of(rlnb.open_run(sys.argv[1]))).start()
 sys.stdin.read()
 dashboard.close()
 """
@@ -76,7 +77,7 @@ def measure(episodes: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         run = MadeUpRun(Path(folder), episodes)
         began = time.process_time()
-        board = Board(run.store)
+        board = RunFigure(run.store)
         board.frame(View())
         first, costs = time.process_time() - began, []
         for _ in range(FRAMES):

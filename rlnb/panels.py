@@ -6,6 +6,6 @@ draws the DataFrame of episodes on matplotlib axes:
     run.plot(["reward", Histogram("length"), Scatter("length", "reward")])
 """
 
-from rlnb.figures.kinds import Curve, Heatmap, Histogram, Paths, Scatter
+from rlnb.figures.panels import Curve, Heatmap, Histogram, Paths, Scatter
 
 __all__ = ["Curve", "Heatmap", "Histogram", "Paths", "Scatter"]

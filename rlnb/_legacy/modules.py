@@ -23,6 +23,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "cluster.head": ("cluster.main",),
     "comparing": ("experiments.compare",),
     "evaluation": ("analysis.evaluate",),
+    "figures.kinds": ("figures.panels",),
     "grouping": ("experiments.grouping",),
     "launch": ("api.train",),
     "log": ("api.log",),

@@ -5,69 +5,56 @@ import threading
 import ipywidgets
 
 from rlnb.api.run import Run
-from rlnb.experiments.compare import Comparison
+from rlnb.experiments.compare import Comparison, overview
 from rlnb.experiments.grouping import group
-from rlnb.figures.seeds import Look
+from rlnb.figures.seeds import ComparisonOptions
 from rlnb.store.folder import ENDED
-from rlnb.widgets.live import LivePicture
+from rlnb.widgets.kernel import start_thread
+from rlnb.widgets.live_figure import LiveFigure
 from rlnb.widgets.markup import block, note
-from rlnb.widgets.threads import spawn
 
+FIGURE = "rlnb.figures.comparison:ComparisonFigure"
 TICK = 2.0  # seconds between tables
-
-_BOOKKEEPING = ("episode", "step", "time", "worker", "env_index")
 
 
 class ComparisonView:
     def __init__(self, runs: list[Run]) -> None:
-        self._runs, self._groups = runs, group({run.folder: run.settings for run in runs})
-        self._comparison = Comparison(self._groups)
+        groups = group({run.folder: run.settings for run in runs})
+        self._runs, self._comparison = runs, Comparison(groups)
+        self._figure = LiveFigure(FIGURE, (groups,), ComparisonOptions())
         self._menu = ipywidgets.Dropdown(description="statistic", options=["reward"])
         self._menu.style.description_width = "initial"
-        self._table, self._stage = ipywidgets.HTML(), ipywidgets.VBox()
-        self.widget = ipywidgets.VBox([self._menu, self._table, self._stage])
-        self._outdated = threading.Event()  # each statistic's thread has one of its own
+        self._table = ipywidgets.HTML()
+        self.widget = ipywidgets.VBox([self._menu, self._table, self._figure.widget])
+        self._closed = threading.Event()
         self._reading = threading.Lock()
         self._menu.observe(self._choose, "value")
-        self._choose()
+        start_thread(self._follow)
 
     def close(self) -> None:
-        self._outdated.set()
+        self._closed.set()
+        self._figure.abandon()
 
-    def _choose(self, change: object = None) -> None:
-        self._outdated.set()
-        self._outdated = threading.Event()
-        picture = LivePicture(
-            "rlnb.figures.bands:Bands", (self._groups,), Look((self._menu.value,))
-        )
-        self._stage.children = [picture.widget]
-        spawn(self._follow, self._menu.value, picture, self._outdated)
+    def _choose(self, change: object) -> None:
+        self._figure.set_view(ComparisonOptions((self._menu.value,)))
+        start_thread(self._refresh)
 
-    def _follow(self, name: str, picture: LivePicture, outdated: threading.Event) -> None:
+    def _follow(self) -> None:
+        while self._refresh() and self.widget.comm and not self._closed.wait(TICK):
+            pass
+        self._figure.set_live(False)
+
+    def _refresh(self) -> bool:
+        """Bring the table and the menu up to date. True while a run is still going."""
         try:
-            while not outdated.is_set() and self.widget.comm:
-                ended = all(run.state in ENDED for run in self._runs)
-                with self._reading:
-                    table, names = self._comparison._repr_html_(name), self._statistics()
-                if not outdated.is_set():
-                    self._table.value = table
-                    self._offer(names, name)
-                if ended:
-                    return picture.finish()
-                outdated.wait(TICK)
+            with self._reading:
+                going = any(run.state not in ENDED for run in self._runs)
+                self._table.value, names = overview(self._comparison, self._menu.value)
+                self._offer(names, self._menu.value)
+                return going
         except (OSError, ValueError) as error:
             self._table.value = block(note(f"Cannot read the runs: {error}", "error"))
-        finally:
-            picture.abandon()
-
-    def _statistics(self) -> list[str]:
-        return [
-            name
-            for members in self._comparison._members()
-            for run in members.counted
-            for name, (table, column) in run.sources().items()
-            if table.columns[column].holds == "numbers" and name not in _BOOKKEEPING
-        ]
+            return False
 
     def _offer(self, names: list[str], chosen: str) -> None:
         options = tuple(dict.fromkeys([*self._menu.options, *names]))

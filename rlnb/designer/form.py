@@ -1,4 +1,4 @@
-"""Rows of a form: a name, a box to type in, and help that gives way to an error."""
+"""Rows of a form: a name, a box to type in, and a line of help or else an error."""
 
 import ast
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 import ipywidgets
 
+from rlnb.widgets.controls import ROW
 from rlnb.widgets.markup import TONES, text
 
 Reader = Callable[[str], Any]  # from what was typed; raises TypeError or ValueError
@@ -26,8 +27,7 @@ class Field:
         self._words = ipywidgets.HTML(layout={"flex": "1 1 150px", "min_width": "0"})
         entry.description = name
         entry.style.description_width = f"{LABEL_WIDTH}px"
-        layout = {"flex_flow": "row wrap", "align_items": "center"}
-        self.widget = ipywidgets.Box([entry, self._words], layout=layout).add_class("rlnb-field")
+        self.widget = ipywidgets.Box([entry, self._words], layout=ROW).add_class("rlnb-field")
         entry.observe(self.read, "value")
         self.read()
 
@@ -43,8 +43,8 @@ class Field:
         )
 
 
-def box(value: str = "", placeholder: str = "", width: int = 135) -> ipywidgets.Text:
-    """Read when it is left, so that half a number is no error."""
+def text_box(value: str = "", placeholder: str = "", width: int = 135) -> ipywidgets.Text:
+    """A box that is read when it loses focus, so that a half-typed number is no error."""
     return ipywidgets.Text(
         value, placeholder=placeholder, continuous_update=False, layout=_layout(width)
     )
@@ -63,14 +63,13 @@ def heading(words: str) -> ipywidgets.HTML:
     return ipywidgets.HTML(f'<div style="{rule};margin:4px 0;line-height:2"><b>{words}</b></div>')
 
 
-def checked(name: str, check: Callable[[str, Any], Any], default: Any) -> Reader:
+def checked(
+    name: str, check: Callable[[str, Any], Any], default: Any, several: bool = False
+) -> Reader:
     """Reads a literal and checks it as `train` would. An empty box means the default."""
 
     def read(typed: str) -> Any:
-        if not typed.strip():
-            return default
-        value = literal(typed, several=isinstance(default, tuple))
-        return check(name, value)
+        return check(name, literal(typed, several)) if typed.strip() else default
 
     return read
 

@@ -28,7 +28,7 @@ class Comparison:
 
     def __init__(self, groups: Sequence[Group]) -> None:
         self._groups = groups
-        self._library = seeds.Library()
+        self._cache = seeds.RunCache()
         self._opened: dict[Path, Run] = {}
 
     @property
@@ -73,7 +73,7 @@ class Comparison:
             window: Each point of a run's curve is its mean over this share of the run before it.
             ax: Axes of your own to draw one statistic in.
         """
-        from rlnb.figures.bands import Bands
+        from rlnb.figures.comparison import ComparisonFigure
 
         names = tuple(statistic) if isinstance(statistic, list | tuple) else (statistic,)
         axis: Any = x and arguments.choice("x", x, ("steps", "episodes", "time"))
@@ -81,11 +81,12 @@ class Comparison:
             wanted = "one statistic with ax=" if names else "at least one statistic"
             raise ValueError(f"plot takes {wanted}, not {statistic!r:.80}.")
         self._checked(names)
-        look = seeds.Look(tuple(map(str, names)), axis, arguments.number("window", window, 0, 1))
-        bands = Bands(self._groups, self._library)
+        window = arguments.number("window", window, 0, 1)
+        options = seeds.ComparisonOptions(tuple(map(str, names)), axis, window)
+        source = ComparisonFigure(self._groups, self._cache)
         if ax is None:
-            return bands.figure(look)
-        bands.draw(ax, look)
+            return source.figure(options)
+        source.draw(ax, options)
         figure: Any = ax.figure
         return figure.figure  # type: ignore[no-any-return]
 
@@ -118,11 +119,11 @@ class Comparison:
     def _members(self) -> list[seeds.Members]:
         for run in self.runs:
             control_of(run).refresh()
-        return [self._library.members(each.folders) for each in self._groups]
+        return [self._cache.members(each.folders) for each in self._groups]
 
     def _checked(self, names: Sequence[Any]) -> list[seeds.Members]:
         members = self._members()
-        runs = [run for each in members for run in (*each.counted, *each.unfinished)]
+        runs = [run for each in members for run in each.drawn]
         for name in names:
             if not isinstance(name, str):
                 raise TypeError(f"statistic must be a name, like 'reward', not {name!r:.80}.")
@@ -191,6 +192,13 @@ def compare(runs: Any) -> Comparison:
             stacklevel=2,
         )
     return comparison
+
+
+def overview(comparison: Comparison, statistic: str) -> tuple[str, list[str]]:
+    """For the Designer: a statistic's table as HTML, and all names that have numbers."""
+    runs = [run for each in comparison._members() for run in each.counted]
+    names = [name for run in runs for name, holds in run.statistics().items() if holds == "numbers"]
+    return comparison._repr_html_(statistic), names
 
 
 def _folders(runs: Any) -> list[Path]:

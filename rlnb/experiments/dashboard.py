@@ -9,11 +9,11 @@ import ipywidgets
 from rlnb.experiments.grouping import Group
 from rlnb.experiments.runner import TrialRunner
 from rlnb.experiments.trials import Trial
-from rlnb.figures.seeds import Look
+from rlnb.figures.seeds import ComparisonOptions
 from rlnb.store.folder import Status
-from rlnb.widgets.live import LivePicture
+from rlnb.widgets.live_figure import LiveFigure
 from rlnb.widgets.markup import TONES, Tone, bar, block, counted, note, text
-from rlnb.widgets.output import Slot, html_bundle, picture_bundle
+from rlnb.widgets.output import CellOutput
 
 MOST_CAUSES = 3
 
@@ -29,11 +29,9 @@ class SweepDashboard:
         self._runner, self._groups, self._home = runner, groups, home
         self._words = ipywidgets.HTML(layout={"margin": "0"}).add_class("rlnb-sweep")
         self.refresh()
-        self._picture = LivePicture("rlnb.figures.bands:Bands", (groups,), Look(statistics))
-        self._slots = (
-            Slot(self._words, "A sweep"),
-            Slot(self._picture.widget, "The sweep's picture"),
-        )
+        source = "rlnb.figures.comparison:ComparisonFigure"
+        self._figure = LiveFigure(source, (groups,), ComparisonOptions(statistics))
+        self._output = CellOutput(ipywidgets.VBox([self._words, self._figure.widget]), "A sweep")
 
     def refresh(self) -> None:
         self._words.value = block(
@@ -41,15 +39,8 @@ class SweepDashboard:
         )
 
     def finish(self) -> None:
-        try:
-            self._picture.finish()
-        finally:  # a second interrupt gives up the last picture
-            self._picture.abandon()
-        picture, problem = self._picture.picture, self._picture.problem
-        self._slots[0].replace(
-            html_bundle(block(self._html() + (problem and note(problem, "error"))))
-        )
-        self._slots[1].replace(picture_bundle(picture) if picture else html_bundle(""))
+        self._figure.finish()
+        self._output.freeze(block(self._html()), self._figure.picture, self._figure.problem)
 
     def _html(self) -> str:
         statuses = self._runner.statuses()

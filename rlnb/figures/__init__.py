@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 from rlnb._util import arguments
-from rlnb.figures.kinds import View, XAxis, check_panels
+from rlnb.figures.panels import View, XAxis, check_panels
 from rlnb.store.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -17,9 +17,11 @@ def plot_run(
     store: RunFolder, panels: Sequence[Any] | None, x: Any, smoothing: Any, by_worker: Any
 ) -> "Figure":
     """The dashboard's picture, or the given panels, as a figure that pyplot does not know."""
-    from rlnb.figures.board import Board
+    from rlnb.figures.run_figure import RunFigure
 
     check_panels(panels, live=False)
     arguments.choice("x", x, get_args(XAxis))
     smoothing = None if smoothing is None else arguments.whole("smoothing", smoothing)
-    return Board(store, panels).figure(View(x, smoothing, arguments.flag("by_worker", by_worker)))
+    return RunFigure(store, panels).figure(
+        View(x, smoothing, arguments.flag("by_worker", by_worker))
+    )

@@ -1,21 +1,24 @@
-"""Panels with the course of training on the x axis."""
+"""Learning curves: the panels that have steps, episodes or time on the x axis."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from rlnb.figures.data import NothingToDraw, RunData, Table
-from rlnb.figures.kinds import Curve, View
-from rlnb.figures.series import Series, fitting_window, with_gaps
+from rlnb.figures.data import X_LABELS, NothingToDraw, RunData, Table
+from rlnb.figures.panels import Curve, View
+from rlnb.figures.series import Floats, Indices, Series, fitting_window, with_gaps
 from rlnb.figures.style import BLUE, COLORS, GREY, INK, ORANGE, RED, SHARE, color, legend_labels
 
-MOST_DOTS = 1500  # with more values, a band between their extremes stands for them
+XOfRows = Callable[[Indices], Floats]  # where rows of a table lie on the x axis
+
+MOST_DOTS = 1500
 MOST_SHARES = 5
 FIRST_SPAN = 15.0  # seconds of training that a live axis has room for from the start
 
-_X_LABELS = {"steps": "environment steps", "episodes": "episodes", "time": "training time (s)"}
 _Y_LABELS = {"reward": "reward", "evaluation": "mean reward", "length": "steps"}
 
 
@@ -39,8 +42,8 @@ def curve(ax: Axes, data: RunData, view: View, panel: Curve) -> None:
     _label(ax, data, view, _y_label(names, table is data.episodes))
 
 
-def estimates(ax: Axes, data: RunData, view: View) -> None:
-    """What the critic expected of each episode, against what came."""
+def value_estimates(ax: Axes, data: RunData, view: View) -> None:
+    """The critic's estimate at each episode's start, against the discounted reward that came."""
     algorithm = data.settings.get("algorithm")
     soft = isinstance(algorithm, dict) and algorithm.get("name") == "sac"
     data.find("q0")
@@ -50,34 +53,35 @@ def estimates(ax: Axes, data: RunData, view: View) -> None:
 
 
 def _statistic(
-    ax: Axes, data: RunData, view: View, name: str, ink: Any, label: str | None = None
+    ax: Axes, data: RunData, view: View, name: str, colour: Any, label: str | None = None
 ) -> None:
     table, column = data.find(name)
     series = _numbers(table, column)
     if table is data.evaluations:
-        _evaluations(ax, data, view, ink, label)
+        _evaluations(ax, data, view, colour, label)
         return
     window = view.smoothing or fitting_window(len(series))
     each = "episode" if table is data.episodes else "update"
-    _spread(ax, data, view, table, series, ink, None if label else each)
-    _average(ax, data, view, table, series, window, ink, label or f"mean of {window}")
+    x = partial(data.x, table, axis=view.x)
+    _values(ax, x, series, colour, None if label else each)
+    _average(ax, x, series, window, colour, label or f"mean of {window}")
 
 
 def _by_worker(ax: Axes, data: RunData, view: View, column: str) -> None:
     table, workers = data.episodes, sorted(data.episodes.workers)
-    everyone = _numbers(table, column)
+    everyone, x = _numbers(table, column), partial(data.x, table, axis=view.x)
     window = view.smoothing or fitting_window(len(everyone) // len(workers))
     if len(everyone) > MOST_DOTS:
-        _spread(ax, data, view, table, everyone, GREY, None)
+        _values(ax, x, everyone, GREY, None)
     labelled = workers[:: math.ceil(len(workers) / (5 if data.evaluations.length else 8))]
     for index, worker in enumerate(workers):
         if not len(series := table.series(column, worker)):
             continue
-        ink = color(index, len(workers))
+        colour = color(index, len(workers))
         if len(everyone) <= MOST_DOTS:
-            _spread(ax, data, view, table, series, ink, None)
+            _values(ax, x, series, colour, None)
         label = f"{'' if index else 'worker '}{worker}" if worker in labelled else None
-        _average(ax, data, view, table, series, window, ink, label)
+        _average(ax, x, series, window, colour, label)
 
 
 def _numbers(table: Table, column: str) -> Series:
@@ -86,43 +90,31 @@ def _numbers(table: Table, column: str) -> Series:
     return table.series(column)
 
 
-def _spread(
-    ax: Axes, data: RunData, view: View, table: Table, series: Series, ink: Any, label: str | None
-) -> None:
-    """The single values, faintly."""
+def _values(ax: Axes, x: XOfRows, series: Series, colour: Any, label: str | None) -> None:
+    """The single values as faint dots; where they are many, a band between their extremes."""
     if len(series) <= MOST_DOTS:
-        x = data.x(table, series.rows, view.x)
-        alpha = 0.6 if len(series) < 30 else 0.3
-        ax.plot(x, series.values, "o", color=ink, alpha=alpha, ms=2.4, mew=0, label=label)
+        look = {"color": colour, "alpha": 0.6 if len(series) < 30 else 0.3, "ms": 2.4, "mew": 0}
+        ax.plot(x(series.rows), series.values, "o", label=label, **look)
         return
     rows, lows, highs = series.extremes()
-    x, lows, highs = with_gaps(rows, data.x(table, rows, view.x), lows, highs)
-    edges = {"facecolor": (ink, 0.16), "edgecolor": (ink, 0.3), "linewidth": 0.6}
-    ax.fill_between(x, lows, highs, label=label and "range", **edges)  # type: ignore[arg-type]
+    edges: Any = {"facecolor": (colour, 0.16), "edgecolor": (colour, 0.3), "linewidth": 0.6}
+    places, lows, highs = with_gaps(rows, x(rows), lows, highs)
+    ax.fill_between(places, lows, highs, label=label and "range", **edges)
 
 
-def _average(
-    ax: Axes,
-    data: RunData,
-    view: View,
-    table: Table,
-    series: Series,
-    window: int,
-    ink: Any,
-    label: str | None,
-) -> None:
+def _average(ax: Axes, x: XOfRows, series: Series, window: int, colour: Any, label: Any) -> None:
     rows, means = series.average(window)
-    ax.plot(*with_gaps(rows, data.x(table, rows, view.x), means), color=ink, label=label)
+    ax.plot(*with_gaps(rows, x(rows), means), color=colour, label=label)
 
 
-def _evaluations(ax: Axes, data: RunData, view: View, ink: Any, label: str | None) -> None:
+def _evaluations(ax: Axes, data: RunData, view: View, colour: Any, label: str | None) -> None:
     table = data.evaluations
     series = table.series("reward")
     steps = table.cells("step")[series.rows]
     _, first, group = np.unique(steps, return_index=True, return_inverse=True)
     means = np.bincount(group, series.values) / np.bincount(group)
     x = data.x(table, series.rows[first], view.x)
-    ax.plot(x, means, "D-", color=ink, ms=3, lw=0.9, label=label, clip_on=False, zorder=3)
+    ax.plot(x, means, "D-", color=colour, ms=3, lw=0.9, label=label, clip_on=False, zorder=3)
 
 
 def _shares(ax: Axes, data: RunData, view: View, table: Table, column: str) -> None:
@@ -156,13 +148,13 @@ def _y_label(names: list[str], per_episode: bool) -> str:
 
 
 def _label(ax: Axes, data: RunData, view: View, y_label: str) -> None:
-    end = data.reach(view.x) or 1
-    end = _with_room(end, data, view) if view.live else end
-    ax.set(xlim=(0, end * 1.01), xlabel=_X_LABELS[view.x], ylabel=y_label)
+    end = data.x_limit(view.x) or 1
+    end = _live_end(end, data, view) if view.live else end
+    ax.set(xlim=(0, end * 1.01), xlabel=X_LABELS[view.x], ylabel=y_label)
 
 
-def _with_room(end: float, data: RunData, view: View) -> float:
-    """Where a live axis ends. It grows by doubling, as drawing new ticks is what costs."""
+def _live_end(end: float, data: RunData, view: View) -> float:
+    """Where a live axis ends. It grows by doubling, because new ticks are slow to draw."""
     ahead = end * max(FIRST_SPAN / max(data.status.time, 0.5), 1)
     total = data.settings.get("steps")
     if view.x == "steps" and isinstance(total, int | float) and end < 1.05 * total:

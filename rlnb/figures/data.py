@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from rlnb._util.wording import suggest
-from rlnb.figures.kinds import XAxis
-from rlnb.figures.series import Floats, Growing, Indices, Series
+from rlnb.figures.panels import XAxis
+from rlnb.figures.series import Floats, GrowingArray, Indices, Series
 from rlnb.store.folder import ENDED, RunFolder
 from rlnb.store.tables import COLUMNS, Row, TableReader
 
@@ -20,9 +20,11 @@ if TYPE_CHECKING:
 
 Holds = Literal["numbers", "text", "arrays"]
 
+X_LABELS = {"steps": "environment steps", "episodes": "episodes", "time": "training time (s)"}
 _HOLDS: dict[type, Holds] = {str: "text", list: "arrays"}
 _NUMBERS = {int, float, bool, type(None)}
 _MOST_LABELS = 50  # further strings of one statistic share the last label
+_BOOKKEEPING = ("episode", "step", "time", "worker", "env_index")
 _X_COLUMNS = {"steps": "step", "episodes": "episode", "time": "time"}
 
 
@@ -40,7 +42,7 @@ class Column:
         self.holds = _HOLDS.get(type(first), "numbers")
         self.labels: dict[str, int] = {}
         self.arrays: list[Floats] = []
-        self.cells = Growing()
+        self.cells = GrowingArray()
         self.cells.extend(np.full(earlier_rows, np.nan))
 
     def extend(self, values: list[Any]) -> None:
@@ -102,7 +104,7 @@ class Table:
 
 
 class RunData:
-    """All that panels draw from."""
+    """A run's settings, status and tables, as of the last `refresh`."""
 
     def __init__(self, store: RunFolder) -> None:
         self._store = store
@@ -128,22 +130,28 @@ class RunData:
                 sources[f"updates.{name}" if name in sources else name] = (self.updates, name)
         return sources
 
+    def statistics(self) -> dict[str, Holds]:
+        """What each name holds, but for those that only say when and where a row was made."""
+        found = {name: table.columns[key].holds for name, (table, key) in self.sources().items()}
+        return {name: holds for name, holds in found.items() if name not in _BOOKKEEPING}
+
     def find(self, name: str) -> tuple[Table, str]:
         sources = self.sources()
         if name in sources:
             return sources[name]
         if name in ("actor_loss", "critic_loss") and not self.updates.length:
             raise NothingToDraw(f"The learner has made no update{self.yet}.")
-        self.need_episodes()
+        self.require_episodes()
         hint = "" if name in (*COLUMNS["episodes"], "evaluation") else suggest(name, sources, 6)
         raise NothingToDraw(f"No values of {name!r}{self.yet}. {hint}")
 
-    def need_episodes(self) -> None:
+    def require_episodes(self) -> None:
         if not self.episodes.length:
             raise NothingToDraw(f"No episode has ended{self.yet}.")
 
     @property
     def yet(self) -> str:
+        """The end of a sentence such as "No episode has ended", while that may still change."""
         return "" if self.status.state in ENDED else " yet"
 
     def x(self, table: Table, rows: Indices, axis: XAxis) -> Floats:
@@ -159,7 +167,7 @@ class RunData:
         ended = np.searchsorted(self.episodes.cells("step"), table.cells("step")[rows], "right")
         return self.x(self.episodes, np.maximum(ended - 1, 0), axis)
 
-    def reach(self, axis: XAxis) -> float:
+    def x_limit(self, axis: XAxis) -> float:
         """How far the run has got on the x axis."""
         tables = [
             table for table in (self.episodes, self.updates, self.evaluations) if table.length

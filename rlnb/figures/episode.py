@@ -1,4 +1,4 @@
-"""One episode as a film: the environment's frames beside plots with a moving cursor."""
+"""One episode as an animation: the environment's frames beside plots with a moving cursor."""
 
 import io
 import math
@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
+from rlnb.figures.picture import rasterize
 from rlnb.figures.series import Floats
 from rlnb.figures.style import (
     BLUE,
@@ -19,10 +19,10 @@ from rlnb.figures.style import (
     GREY,
     INK,
     add_legend,
-    dress,
     legend_labels,
     short_ticks,
     style,
+    style_axes,
 )
 
 HEIGHT = 4.2  # inches
@@ -40,17 +40,17 @@ class Signal:
 
 
 @dataclass
-class Take:
+class Trajectory:
     """An episode. Observations and frames have one entry more than actions and rewards."""
 
     observations: list[Signal]
     actions: list[Signal]
     rewards: Floats
-    frames: list[bytes] = field(default_factory=list)  # from `pack`; none if it cannot render
+    frames: list[bytes] = field(default_factory=list)  # compressed; empty if it cannot render
 
 
-def pack(frame: object) -> bytes:
-    """A rendered frame at the film's size, compressed: a thousand raw ones would take 700 MB."""
+def compress_frame(frame: object) -> bytes:
+    """A rendered frame, resized and compressed: a thousand raw ones would take 700 MB."""
     pixels = np.asarray(frame)
     if pixels.dtype.kind == "f" and pixels.max() <= 1:
         pixels = 255 * pixels
@@ -63,18 +63,16 @@ def pack(frame: object) -> bytes:
     return packed.getvalue()
 
 
-class Film:
+class Animation:
     """matplotlib draws the plots once; each picture then takes only Pillow, on any thread."""
 
-    def __init__(self, take: Take) -> None:
-        self._frames = take.frames
-        self.steps = len(take.rewards)
+    def __init__(self, trajectory: Trajectory) -> None:
+        self._frames = trajectory.frames
+        self.steps = len(trajectory.rewards)
         with style():
-            figure = plot_take(take)
-            canvas = FigureCanvasAgg(figure)
-            canvas.draw()  # type: ignore[no-untyped-call]
-        plots = Image.fromarray(np.asarray(canvas.buffer_rgba()))  # type: ignore[no-untyped-call]
-        self._left = FRAME_BOX[0] + 16 if take.frames else 0
+            figure = plot_trajectory(trajectory)
+            plots = rasterize(figure)
+        self._left = FRAME_BOX[0] + 16 if trajectory.frames else 0
         self._background = Image.new("RGB", (self._left + plots.width, plots.height), "white")
         self._background.paste(plots, (self._left, 0))
         self._boxes = [ax.bbox.frozen() for ax in figure.axes]
@@ -94,19 +92,19 @@ class Film:
         return image
 
 
-def plot_take(take: Take) -> Figure:
-    groups = _by_limits(take.actions)
-    size = (4.7 if take.frames else 7, HEIGHT + 0.7 * (len(groups) - 1))
+def plot_trajectory(trajectory: Trajectory) -> Figure:
+    groups = _by_limits(trajectory.actions)
+    size = (4.7 if trajectory.frames else 7, HEIGHT + 0.7 * (len(groups) - 1))
     figure = Figure(size, DPI, layout="constrained")
     axes = figure.subplots(len(groups) + 2, sharex=True, squeeze=False)[:, 0]
-    *actions, observations, rewards = (short_ticks(dress(ax)) for ax in axes)
+    *actions, observations, rewards = (short_ticks(style_axes(ax)) for ax in axes)
     for ax, group in zip(actions, groups, strict=True):
         _signals(ax, group, "action", held=True)
-    _signals(observations, take.observations, "observation", held=False)
-    rewards.plot(_held(take.rewards), drawstyle="steps-post", color=BLUE, lw=1.1)
-    rewards.set(xlabel="step", ylabel="reward", xlim=(0, len(take.rewards)))
+    _signals(observations, trajectory.observations, "observation", held=False)
+    rewards.plot(_held(trajectory.rewards), drawstyle="steps-post", color=BLUE, lw=1.1)
+    rewards.set(xlabel="step", ylabel="reward", xlim=(0, len(trajectory.rewards)))
     rewards.locator_params("x", integer=True)
-    total = take.rewards.sum()
+    total = trajectory.rewards.sum()
     _caption(rewards, f"total {total:,.0f}" if 1e3 < abs(total) < 1e9 else f"total {total:.4g}")
     figure.align_ylabels()
     return figure
@@ -123,12 +121,12 @@ def _by_limits(actions: list[Signal]) -> list[list[Signal]]:
 def _signals(ax: Axes, signals: list[Signal], what: str, *, held: bool) -> None:
     ax.set_ylabel(what)
     if len(signals) > MOST_LINES:
-        _stripes(ax, signals, held=held)
+        _heatmap(ax, signals, held=held)
         return
     labels = legend_labels([signal.name for signal in signals])
-    for signal, label, ink in zip(signals, labels, COLORS, strict=False):
+    for signal, label, colour in zip(signals, labels, COLORS, strict=False):
         values, steps = (_held(signal.values), "steps-post") if held else (signal.values, "default")
-        ax.plot(values, drawstyle=steps, color=ink, lw=1.1, label=label)
+        ax.plot(values, drawstyle=steps, color=colour, lw=1.1, label=label)
     limits = {limit for signal in signals for limit in signal.limits if abs(limit) < 1e15}
     for limit in limits:
         ax.axhline(limit, color=GREY, ls="--", lw=0.8, zorder=1.5)
@@ -138,8 +136,8 @@ def _signals(ax: Axes, signals: list[Signal], what: str, *, held: bool) -> None:
     add_legend(ax)
 
 
-def _stripes(ax: Axes, signals: list[Signal], *, held: bool) -> None:
-    """Too many for lines: a row of colour each, from one limit or extreme to the other."""
+def _heatmap(ax: Axes, signals: list[Signal], *, held: bool) -> None:
+    """Signals that are too many for lines get a row each, coloured from least to greatest."""
     values = np.ma.masked_invalid([signal.values for signal in signals])
     limits = np.array([signal.limits for signal in signals])
     bounded = bool((np.abs(limits) < 1e15).all())

@@ -1,4 +1,4 @@
-"""What a drawing process hands to the notebook."""
+"""Figures as PNG pictures, which is how a drawing process hands them to the notebook."""
 
 import io
 import struct
@@ -20,8 +20,8 @@ class Picture:
     panels: dict[str, bool] = field(default_factory=dict)  # all on offer, and whether shown
 
 
-class Painter(Protocol):
-    """Lives in a drawing process. `view` is whatever the widget's controls set."""
+class FigureSource(Protocol):
+    """What a drawing process draws. `view` is whatever the widget's controls set."""
 
     def frame(self, view: Any) -> Picture | None:
         """The picture as of now, drawn cheaply; None if nothing has changed."""
@@ -30,13 +30,17 @@ class Painter(Protocol):
         """The picture as of now, drawn well: the last one, and those that are saved."""
 
 
-def still(figure: "Figure") -> Picture:
-    """A figure as a picture that is sharp on fine screens too."""
+def rasterize(figure: "Figure", scale: float = 1) -> "Image":
     from PIL import Image
 
     drawn = io.BytesIO()
-    figure.savefig(drawn, format="tiff", dpi=1.5 * figure.dpi)
-    png = to_png(Image.open(drawn).convert("RGB"), effort=7)
+    figure.savefig(drawn, format="tiff", dpi=scale * figure.dpi)  # which is not compressed
+    return Image.open(drawn).convert("RGB")
+
+
+def still(figure: "Figure") -> Picture:
+    """A figure as a picture that is sharp on fine screens too."""
+    png = to_png(rasterize(figure, 1.5), effort=7)
     return Picture(png, round(figure.dpi * figure.get_figwidth()))
 
 

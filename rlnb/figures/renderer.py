@@ -1,4 +1,4 @@
-"""The drawing process: it keeps one painter, and answers the notebook over its standard streams.
+"""The drawing process: it keeps a figure source, and answers the notebook through its pipes.
 
 Drawn in the kernel, frames would fight the user's cells for the interpreter, and matplotlib's
 global state would leak both ways.
@@ -18,7 +18,7 @@ import psutil
 
 from rlnb._util import messages
 from rlnb._util.child import liveness
-from rlnb.figures.picture import Painter, Picture, still
+from rlnb.figures.picture import FigureSource, Picture, still
 from rlnb.store.code import import_object
 
 NICENESS = 10  # at 19, a frame would wait for seconds behind busy workers
@@ -27,20 +27,20 @@ NICENESS = 10  # at 19, a frame would wait for seconds behind busy workers
 class Renderer:
     """The requests that the notebook can make."""
 
-    _painter: Painter
+    _source: FigureSource
 
-    def set_up(self, paths: list[str], painter: str, arguments: bytes) -> None:
+    def set_up(self, paths: list[str], source: str, arguments: bytes) -> None:
         sys.path[:0] = [path for path in paths if path not in sys.path]
-        self._painter = import_object(painter)(*pickle.loads(arguments))
+        self._source = import_object(source)(*pickle.loads(arguments))
 
     def frame(self, view: Any) -> Picture | None:
-        return self._painter.frame(view)
+        return self._source.frame(view)
 
     def still(self, view: Any) -> Picture:
-        return still(self._painter.figure(view))
+        return still(self._source.figure(view))
 
     def save(self, view: Any, paths: list[str]) -> None:
-        figure = self._painter.figure(view)
+        figure = self._source.figure(view)
         for path in paths:
             figure.savefig(path, dpi=300)
 

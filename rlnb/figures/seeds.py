@@ -1,4 +1,4 @@
-"""What several seeds say together: each run's curve, and means with their intervals."""
+"""Statistics over seeds: each run's smoothed curve, and means with their intervals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 from rlnb._util.wording import suggest
 from rlnb.figures.data import NothingToDraw, RunData
-from rlnb.figures.kinds import XAxis
+from rlnb.figures.panels import XAxis
 from rlnb.figures.series import Floats
 from rlnb.store.folder import RunFolder
 
@@ -19,7 +19,7 @@ POINTS = 200
 
 
 @dataclass(frozen=True)
-class Look:
+class ComparisonOptions:
     """What a comparison's figure shows."""
 
     statistics: tuple[str, ...] = ("reward",)
@@ -27,7 +27,7 @@ class Look:
     window: float = WINDOW
 
 
-class Course(NamedTuple):
+class LearningCurve(NamedTuple):
     """One run's smoothed statistic. The last `y` is the run's score."""
 
     x: Floats
@@ -43,8 +43,12 @@ class Members:
     repeats: list[RunData]
     failed: list[RunData]
 
+    @property
+    def drawn(self) -> list[RunData]:
+        return [*self.counted, *self.unfinished]
 
-class Library:
+
+class RunCache:
     """The tables of many runs, each row read once. A folder need not hold a run yet."""
 
     def __init__(self) -> None:
@@ -53,12 +57,12 @@ class Library:
     def members(self, folders: Sequence[Path]) -> Members:
         runs = [self._read(folder) for folder in folders if (folder / "settings.json").exists()]
         failed = [run for run in runs if run.status.state == "failed"]
-        sound = [run for run in runs if run not in failed]
+        alive = [run for run in runs if run not in failed]
         # A run that is half done would drag the mean down, unless all are.
-        ready = [run for run in sound if run.status.state == "finished"] or sound
-        by_seed = {_draw(run): run for run in sorted(ready, key=lambda run: run.status.steps)}
+        ready = [run for run in alive if run.status.state == "finished"] or alive
+        by_seed = {_sample_key(run): run for run in sorted(ready, key=lambda run: run.status.steps)}
         counted = [run for run in ready if run in by_seed.values()]
-        unfinished = [run for run in sound if run not in ready]
+        unfinished = [run for run in alive if run not in ready]
         return Members(counted, unfinished, [run for run in ready if run not in counted], failed)
 
     def _read(self, folder: Path) -> RunData:
@@ -69,12 +73,10 @@ class Library:
         return self._runs[folder]
 
 
-def _draw(run: RunData) -> object:
+def _sample_key(run: RunData) -> object:
     """Equal for runs that are bound to repeat each other, and so are one sample."""
-    settings = run.settings
-    return (
-        id(run) if settings.get("recorded") or settings["mode"] != "sync" else (settings["seed"],)
-    )
+    repeatable = not run.settings.get("recorded") and run.settings["mode"] == "sync"
+    return run.settings["seed"] if repeatable else run
 
 
 def check_statistic(name: str, runs: Sequence[RunData]) -> None:
@@ -94,10 +96,10 @@ def check_statistic(name: str, runs: Sequence[RunData]) -> None:
 
 def has_steps(run: RunData) -> bool:
     """False for a recorded loop that told neither lengths nor steps."""
-    return not run.episodes.length or run.reach("steps") > 0
+    return not run.episodes.length or run.x_limit("steps") > 0
 
 
-def course(run: RunData, name: str, axis: XAxis, window: float) -> Course | None:
+def learning_curve(run: RunData, name: str, axis: XAxis, window: float) -> LearningCurve | None:
     """At each point, the mean over the `window` share of the run that leads up to it."""
     table, column = run.sources().get(name, (None, ""))
     if table is None or table.columns[column].holds != "numbers":
@@ -113,11 +115,11 @@ def course(run: RunData, name: str, axis: XAxis, window: float) -> Course | None
     starts = np.searchsorted(x, places - window * x[-1], "right")
     starts = np.minimum(starts, np.searchsorted(x, places, "left"))
     means = np.array([values[start:end].mean() for start, end in zip(starts, ends, strict=True)])
-    return Course(places, means)
+    return LearningCurve(places, means)
 
 
 def score(run: RunData, name: str, window: float) -> float | None:
-    found = course(run, name, "steps" if has_steps(run) else "episodes", window)
+    found = learning_curve(run, name, "steps" if has_steps(run) else "episodes", window)
     return float(found.y[-1]) if found else None
 
 

@@ -12,27 +12,27 @@ Indices = NDArray[np.intp]
 BUCKETS = 400  # about one for each pixel across a panel
 
 
-class Growing:
+class GrowingArray:
     """An array that is cheap to append to."""
 
     def __init__(self, dtype: type = float) -> None:
-        self._room: NDArray[Any] = np.empty(64, dtype)
-        self.values = self._room[:0]
+        self._buffer: NDArray[Any] = np.empty(64, dtype)
+        self.values = self._buffer[:0]
 
     def extend(self, new: NDArray[Any]) -> None:
         used = len(self.values)
-        if used + len(new) > len(self._room):
-            self._room = np.empty(2 * (used + len(new)), self._room.dtype)
-            self._room[:used] = self.values
-        self._room[used : used + len(new)] = new
-        self.values = self._room[: used + len(new)]
+        if used + len(new) > len(self._buffer):
+            self._buffer = np.empty(2 * (used + len(new)), self._buffer.dtype)
+            self._buffer[:used] = self.values
+        self._buffer[used : used + len(new)] = new
+        self.values = self._buffer[: used + len(new)]
 
 
 class Series:
     """A column's values without its gaps, and the extremes of each bucket of them."""
 
     def __init__(self) -> None:
-        self._rows, self._values = Growing(np.intp), Growing()
+        self._rows, self._values = GrowingArray(np.intp), GrowingArray()
         self._seen = 0
         self._size = 1  # values in a bucket; it doubles when there are too many buckets
         self._lows: Floats = np.empty(0)

@@ -1,6 +1,5 @@
 """One look for every figure. Nothing here changes matplotlib's settings for good."""
 
-import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -13,6 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import Formatter, MaxNLocator
+
+from rlnb.figures.picture import still
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#B8AA00")
@@ -55,13 +56,12 @@ def style() -> AbstractContextManager[None]:
     return mpl.rc_context(_SETTINGS)
 
 
-class Sheet(Figure):
+class NotebookFigure(Figure):
     """A figure that shows as a picture in a notebook, without pyplot."""
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        picture = io.BytesIO()
-        self.savefig(picture, format="png", dpi=1.5 * DPI)
-        return picture.getvalue(), {"width": round(DPI * self.get_figwidth())}
+        picture = still(self)
+        return picture.png, {"width": picture.width}
 
 
 def grid_shape(count: int) -> tuple[int, int]:
@@ -75,16 +75,16 @@ def panel_size(count: int) -> tuple[float, float]:
     return PANEL if grid_shape(count)[1] == 3 else (4.0, 2.6)
 
 
-def sheet(count: int) -> tuple[Sheet, list[Axes]]:
-    """A figure with a grid of `count` dressed axes."""
+def grid_figure(count: int) -> tuple[NotebookFigure, list[Axes]]:
+    """A figure with a grid of `count` styled axes."""
     (rows, columns), (width, height) = grid_shape(count), panel_size(count)
-    figure = Sheet(figsize=(columns * width, rows * height), dpi=DPI, layout="constrained")
+    figure = NotebookFigure(figsize=(columns * width, rows * height), dpi=DPI, layout="constrained")
     grid = figure.add_gridspec(rows, columns, hspace=0.02, wspace=0.02)
-    return figure, [dress(figure.add_subplot(grid[place])) for place in range(count)]
+    return figure, [style_axes(figure.add_subplot(grid[place])) for place in range(count)]
 
 
-def dress(ax: Axes) -> Axes:
-    # Ticks are made when a figure is drawn, perhaps outside `style`: so they are set here.
+def style_axes(ax: Axes) -> Axes:
+    # Ticks are made when a figure is drawn, perhaps outside `style`, so they are set here.
     ax.tick_params(color=GREY, labelcolor=INK, labelsize=8.5, length=2.5, pad=2)
     ax.grid(True, color=FAINT, linewidth=0.6)
     ax.set_axisbelow(True)
@@ -148,11 +148,11 @@ def add_legend(ax: Axes) -> None:
         legend.set_in_layout(False)  # the title's pad leaves the room
 
 
-def write_instead(ax: Axes, message: str, ink: str = GREY) -> None:
+def show_message(ax: Axes, message: str, colour: str = GREY) -> None:
     """Fill a panel with a message."""
     lines = [line for part in message.splitlines() for line in textwrap.wrap(part, 35)]
     text = "\n".join(lines[:8]).replace("$", r"\$")
     ax.set_axis_off()
     ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, color="#F5F5F5"))
-    label = ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=ink)
+    label = ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=colour)
     label.set(fontsize=8, in_layout=False)

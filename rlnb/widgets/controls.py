@@ -5,10 +5,11 @@ from typing import Any
 
 import ipywidgets
 
-from rlnb.figures.kinds import View
+from rlnb.figures.panels import View
+from rlnb.figures.picture import Picture
 from rlnb.store.folder import ENDED
 
-_ROW = {"flex_flow": "row wrap", "align_items": "center"}
+ROW = {"flex_flow": "row wrap", "align_items": "center"}
 _TRAY = {"border": "1px solid var(--jp-border-color2, #e0e0e0)", "margin": "2px", "padding": "3px"}
 _SMOOTHING = [("auto", 0), ("none", 1), *((str(n), n) for n in (5, 20, 50, 100, 500, 1000))]
 
@@ -22,6 +23,7 @@ class Controls:
         self._on_view, self._on_action = on_view, on_action
         self._switched: dict[str, bool] = {}
         self._chips: dict[str, ipywidgets.ToggleButton] = {}
+        self._offered: dict[str, bool] = {}
         self._paused = False
         self.pause = button(
             "Pause", "pause", lambda: self._act("resume" if self._paused else "pause")
@@ -30,49 +32,45 @@ class Controls:
         self.save = button("Save figure", "download", lambda: on_action("save"))
         self.x = _dropdown("x axis", ["steps", "episodes", "time"], 138)
         self.smoothing = _dropdown("smoothing", _SMOOTHING, 144)
-        self.by_worker = _toggle("By worker", tooltip="Colour episodes by worker")
-        self.panels = _toggle("Panels", icon="th", tooltip="Choose the panels")
-        self._tray = ipywidgets.Box(layout={**_ROW, **_TRAY, "display": "none"})
+        self.by_worker = _checkbox("By worker", "Colour episodes by worker")
+        self.panels = toggle("Panels", "th", tooltip="Choose the panels")
+        self._tray = ipywidgets.Box(layout={**ROW, **_TRAY, "display": "none"})
         for control in (self.x, self.smoothing, self.by_worker):
             control.observe(self._changed, "value")
-        self.by_worker.observe(_tick, "value")
-        self.by_worker.icon = "square-o"
         self.panels.observe(self._open_tray, "value")
         choices = [self.x, self.smoothing, self.by_worker, self.panels, self.save]
-        row = ipywidgets.Box([self.pause, self.stop] * steers + choices, layout=_ROW)
+        row = ipywidgets.Box([self.pause, self.stop] * steers + choices, layout=ROW)
         self.widget = ipywidgets.VBox([row, self._tray])
 
-    def follow(self, state: str, asked: str | None) -> None:
-        """Let the buttons offer what the run can do. `asked` is an action still under way."""
+    def follow(self, state: str, requests: list[str]) -> None:
+        """Let the buttons offer what the run can do. `requests` are still under way."""
         self._paused = state == "paused"
         self.pause.description = "Resume" if self._paused else "Pause"
         self.pause.icon = "play" if self._paused else "pause"
-        self.pause.disabled = asked is not None or state not in ("running", "paused")
-        self.stop.description = "Stopping…" if asked == "stop" else "Stop"
-        self.stop.disabled = asked == "stop" or state in ENDED
+        self.pause.disabled = bool(requests) or state not in ("running", "paused")
+        self.stop.description = "Stopping…" if "stop" in requests else "Stop"
+        self.stop.disabled = "stop" in requests or state in ENDED
 
-    def offer(self, panels: dict[str, bool]) -> None:
+    def offer(self, picture: Picture) -> None:
         """List the panels to choose from."""
-        for key, shown in panels.items():
+        self._offered = picture.panels or self._offered
+        for key, shown in self._offered.items():
             if key not in self._chips:
-                self._chips[key] = chip = _toggle(key, tooltip=key)
+                self._chips[key] = chip = _checkbox(key, key)
                 chip.layout.max_width = "220px"
-                chip.observe(_tick, "value")
-                chip.observe(lambda change, key=key: self._switch(key, change.new), "value")
-                chip.icon = "square-o"
-            if key not in self._switched and self._chips[key].value != shown:
-                self._switched[key] = shown  # marks the change as ours, for `_switch`
+                chip.observe(self._switch, "value")
+            if key not in self._switched:
                 self._chips[key].value = shown
-                del self._switched[key]
-        self._tray.children = [self._chips[key] for key in panels]
+        self._tray.children = [self._chips[key] for key in self._offered]
 
     def _act(self, action: str) -> None:
         self.pause.disabled = True
         self._on_action(action)
 
-    def _switch(self, key: str, shown: bool) -> None:
-        if self._switched.get(key) != shown:
-            self._switched[key] = shown
+    def _switch(self, change: Any) -> None:
+        key = change.owner.description
+        if change.new != self._switched.get(key, self._offered[key]):  # else `offer` set it
+            self._switched[key] = change.new
             self._changed()
 
     def _changed(self, change: Any = None) -> None:
@@ -89,9 +87,15 @@ def button(label: str, icon: str, on_click: Callable[[], object]) -> ipywidgets.
     return widget
 
 
-def _toggle(label: str, **traits: Any) -> ipywidgets.ToggleButton:
-    # Not a Checkbox: that would typeset a name with dollar signs.
-    return ipywidgets.ToggleButton(description=label, layout={"width": "auto"}, **traits)
+def toggle(label: str, icon: str, **traits: Any) -> ipywidgets.ToggleButton:
+    return ipywidgets.ToggleButton(description=label, icon=icon, layout={"width": "auto"}, **traits)
+
+
+def _checkbox(label: str, tooltip: str) -> ipywidgets.ToggleButton:
+    # A real Checkbox would typeset a name with dollar signs as mathematics.
+    widget = toggle(label, "square-o", tooltip=tooltip)
+    widget.observe(_tick, "value")
+    return widget
 
 
 def _tick(change: Any) -> None:

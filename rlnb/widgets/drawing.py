@@ -25,9 +25,9 @@ class DrawingProcess:
         command = [*python_command("rlnb.figures.renderer"), str(os.getpid())]
         self._child = Child(command, stderr=subprocess.DEVNULL)
 
-    def set_up(self, painter: str, *arguments: Any) -> None:
-        """Make the painter, given as "module:name", from the arguments."""
-        self.ask("set_up", user_paths(), painter, pickle.dumps(arguments))
+    def set_up(self, source: str, *arguments: Any) -> None:
+        """Make the figure source, given as "module:name", from the arguments."""
+        self.ask("set_up", user_paths(), source, pickle.dumps(arguments))
 
     def ask(self, request: str, *arguments: Any) -> Any:
         try:

@@ -11,20 +11,25 @@ import ipywidgets
 from IPython import display
 
 from rlnb.figures.picture import Picture
+from rlnb.widgets.markup import block, note
 
 GRACE = 10.0  # seconds without a view before an output counts as closed; moving a cell takes less
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]  # data and metadata, by MIME type
 
 
-class Slot:
+class CellOutput:
+    """Displays a widget in the running cell."""
+
     def __init__(self, widget: ipywidgets.Widget, description: str) -> None:
         self._widget, self._description = widget, description
-        self._handle = cast(Any, display.DisplayHandle)()
         self._unseen_since: float | None = None
-        widget._view_count = 0  # which asks the browser to count
+        widget._view_count = 0  # ipywidgets' documented way to have the browser count the views
         widget.observe(self._count_views, "_view_count")
-        self._handle.display({**widget._repr_mimebundle_(), "text/plain": description}, raw=True)
+        bundles = {**widget._repr_mimebundle_(), "text/plain": description}, {"text/html": ""}
+        self._handles = [cast(Any, display.DisplayHandle)() for _ in bundles]
+        for handle, bundle in zip(self._handles, bundles, strict=True):
+            handle.display(bundle, raw=True)
 
     @property
     def closed(self) -> bool:
@@ -32,16 +37,16 @@ class Slot:
         since = self._unseen_since
         return self._widget.comm is None or (since is not None and time.monotonic() > since + GRACE)
 
-    def replace(self, bundle: Bundle) -> None:
-        data, metadata = bundle
-        self._handle.update({"text/plain": self._description, **data}, metadata=metadata, raw=True)
+    def freeze(self, words: str, picture: Picture | None = None, problem: str = "") -> None:
+        """Put HTML and a picture in the widget's place. `problem` says why the picture is old."""
+        words += problem and block(note(problem, "error"))
+        self._handles[0].update({"text/plain": self._description, "text/html": words}, raw=True)
+        if picture:
+            data, metadata = picture_bundle(picture)
+            self._handles[1].update({"text/plain": "A figure", **data}, metadata=metadata, raw=True)
 
     def _count_views(self, change: Any) -> None:
         self._unseen_since = None if change.new > 0 else time.monotonic()
-
-
-def html_bundle(html: str) -> Bundle:
-    return {"text/html": html}, {}
 
 
 def picture_bundle(picture: Picture) -> Bundle:

@@ -8,35 +8,37 @@ import ipywidgets
 
 from rlnb.figures.picture import Picture, to_png
 from rlnb.widgets.controls import button
-from rlnb.widgets.live import picture_widget, unused_paths
+from rlnb.widgets.live_figure import picture_widget, unused_paths
 from rlnb.widgets.markup import block, note
 from rlnb.widgets.output import picture_bundle
 
 if TYPE_CHECKING:
-    from rlnb.figures.episode import Film
+    from rlnb.figures.episode import Animation
 
-MOST_FPS = 25  # pictures a second; a quicker environment is shown in strides
+MOST_FPS = 25  # pictures a second; of a quicker environment, some steps are skipped
 MOST_GIF_FRAMES = 250
 
 
 class Player(ipywidgets.VBox):  # type: ignore[misc]
     """An episode with play and scrub. `save` writes it as a GIF."""
 
-    def __init__(self, film: "Film", fps: float, remarks: list[str]) -> None:
-        self._film, self._fps = film, fps
+    def __init__(self, animation: "Animation", fps: float, remarks: list[str]) -> None:
+        self._animation, self._fps = animation, fps
         stride = max(round(fps / MOST_FPS), 1)
-        self._image = picture_widget().add_class("rlnb-picture")
-        self._image.width = str(film.width)
+        self._image = picture_widget()
+        self._image.width = str(animation.width)
         layout = {"flex": "1 1 200px", "width": "auto"}
-        self._slider = ipywidgets.IntSlider(max=film.steps, description="step", layout=layout)
+        self._slider = ipywidgets.IntSlider(max=animation.steps, description="step", layout=layout)
         self._slider.style.description_width = "initial"
-        play = ipywidgets.Play(max=film.steps, step=stride, interval=round(1000 * stride / fps))
+        play = ipywidgets.Play(
+            max=animation.steps, step=stride, interval=round(1000 * stride / fps)
+        )
         ipywidgets.jslink((play, "value"), (self._slider, "value"))
         self._remarks = "".join(map(note, remarks))
         self._message = ipywidgets.HTML(block(self._remarks))
         row = ipywidgets.Box(
             [play, self._slider, button("Save GIF", "download", self._save_here)],
-            layout={"flex_flow": "row wrap", "max_width": f"{film.width}px"},
+            layout={"flex_flow": "row wrap", "max_width": f"{animation.width}px"},
         )
         super().__init__([row, self._message, self._image])
         self.add_class("rlnb-player")
@@ -44,29 +46,31 @@ class Player(ipywidgets.VBox):  # type: ignore[misc]
         self._draw()
 
     def save(self, path: str | PathLike[str]) -> Path:
-        """Write the episode as a GIF, and return the path. A long one is shown in strides."""
+        """Write the episode as a GIF, and return the path. Of a long one, steps are skipped."""
         path = Path(path).expanduser()
         if path.suffix.lower() != ".gif":
             raise ValueError(f"An episode is saved as a GIF: {path.name!r} must end in '.gif'.")
-        steps = self._film.steps
+        steps = self._animation.steps
         stride = max(round(self._fps / MOST_FPS), -(-steps // MOST_GIF_FRAMES))
         shown = [*range(0, steps, stride), steps]
-        first, rest = self._film.at(0), map(self._film.at, shown[1:])
+        first, rest = self._animation.at(0), map(self._animation.at, shown[1:])
         pause = round(1000 * stride / self._fps)
         first.save(path, save_all=True, append_images=rest, duration=pause, loop=0)
         return path
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         # Where there is no kernel, as on GitHub, the episode's last picture stands in.
-        last = Picture(to_png(self._film.at(self._film.steps), effort=7), self._film.width)
+        last = Picture(
+            to_png(self._animation.at(self._animation.steps), effort=7), self._animation.width
+        )
         data, metadata = picture_bundle(last)
         return {**super()._repr_mimebundle_(**options), **data, "text/plain": repr(self)}, metadata
 
     def __repr__(self) -> str:
-        return f"<An episode of {self._film.steps:,} steps>"
+        return f"<An episode of {self._animation.steps:,} steps>"
 
     def _draw(self, change: Any = None) -> None:
-        self._image.value = to_png(self._film.at(self._slider.value))
+        self._image.value = to_png(self._animation.at(self._slider.value))
 
     def _save_here(self) -> None:
         try:
@@ -96,8 +100,8 @@ def watch(
         seed: The episode's seed.
         max_steps: Where an episode that goes on is cut.
     """
-    from rlnb.figures.episode import Film
-    from rlnb.widgets.filming import film_episode
+    from rlnb.figures.episode import Animation
+    from rlnb.widgets.rollout import record_episode
 
-    take, fps, remarks = film_episode(policy, env, env_kwargs, seed, max_steps)
-    return Player(Film(take), fps, remarks)
+    trajectory, fps, remarks = record_episode(policy, env, env_kwargs, seed, max_steps)
+    return Player(Animation(trajectory), fps, remarks)

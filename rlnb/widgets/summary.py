@@ -20,7 +20,7 @@ _STATE_TONES: dict[str, Tone] = {
 }
 
 
-class Causes:
+class FailureCounts:
     """The failures that training went on from, counted by cause."""
 
     def __init__(self, store: RunFolder) -> None:
@@ -33,7 +33,7 @@ class Causes:
             self._counts.clear()
         for rows in self._reader.blocks():
             for failure in map(failure_from_json, rows):
-                cause = re.sub(r"[-+]?\d[\d.,e+-]*", "", failure.summary)  # whatever the values
+                cause = re.sub(r"[-+]?\d[\d.,e+-]*", "", failure.summary)  # without its numbers
                 self._examples.setdefault(cause, failure.summary)
                 self._counts[cause] += 1
         return [(self._examples[cause], count) for cause, count in self._counts.most_common()]
@@ -46,7 +46,7 @@ def headline(settings: dict[str, Any], status: Status) -> str:
     total = total if isinstance(total, int | float) and total > 0 else None
     state = f'<b style="color:{TONES[tone]}">{status.state.capitalize()}</b>'
     parts = [
-        f"<div><b>{text(_title(settings))}</b> · {state}{text(_crew(settings, status))}</div>",
+        f"<div><b>{text(_title(settings))}</b> · {state}{text(_resources(settings, status))}</div>",
         bar(status.steps / total, tone) if total else "",
         f"<div>{text(' · '.join(_progress(status, total)))}</div>",
     ]
@@ -66,30 +66,37 @@ def remarks(
     return block("".join(parts))
 
 
+def algorithm_name(settings: dict[str, Any]) -> str:
+    entry = settings["algorithm"]
+    return str(entry["class"]["name"] if "class" in entry else entry["name"].upper())
+
+
 def _title(settings: dict[str, Any]) -> str:
     if settings.get("recorded"):
         return "Recorded run"
-    return f"{settings['algorithm']['name'].upper()} on {settings['env']['name']}"
+    return f"{algorithm_name(settings)} on {settings['env']['name']}"
 
 
-def _crew(settings: dict[str, Any], status: Status) -> str:
+def _resources(settings: dict[str, Any], status: Status) -> str:
     if settings.get("recorded"):
         return f" · {counted(len(status.workers), 'worker')}" if status.workers else ""
     workers, copies = settings["workers"], settings["n_envs"]
-    crew = f"{counted(workers, 'worker')}, {counted(copies, 'environment')}"
-    return f" · {crew}, {settings['mode']} · seed {settings['seed']}"
+    resources = f"{counted(workers, 'worker')}, {counted(copies, 'environment')}"
+    return f" · {resources}, {settings['mode']} · seed {settings['seed']}"
 
 
 def _progress(status: Status, total: float | None) -> list[str]:
-    whole = total and status.steps < total
-    steps = f"{status.steps:,} of {total:,.0f} steps" if whole else counted(status.steps, "step")
+    unfinished = total and status.steps < total
+    steps = (
+        f"{status.steps:,} of {total:,.0f} steps" if unfinished else counted(status.steps, "step")
+    )
     parts = [steps, counted(status.episodes, "episode")]
     speed = status.steps / status.time if status.state in ENDED and status.time else status.speed
     if speed and status.state != "paused":
         parts.append(f"{speed:,.0f} steps/s" if speed >= 10 else f"{speed:.2g} steps/s")
     if status.time:
         parts.append(duration(status.time) + ("" if status.state in ENDED else " so far"))
-    if status.state == "running" and total and whole and speed:
+    if status.state == "running" and total and unfinished and speed:
         parts.append(f"about {duration(max((total - status.steps) / speed, 1))} left")
     return parts
 

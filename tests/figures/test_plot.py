@@ -12,9 +12,9 @@ from PIL import Image
 from support.written_runs import WrittenRun
 
 from rlnb.figures import check_panels
-from rlnb.figures.board import Board
-from rlnb.figures.kinds import View
-from rlnb.figures.tiles import Tile
+from rlnb.figures.blitting import PanelCanvas
+from rlnb.figures.panels import View
+from rlnb.figures.run_figure import RunFigure
 from rlnb.panels import Curve, Heatmap, Histogram, Paths, Scatter
 from rlnb.store.tables import TableWriter
 
@@ -74,7 +74,7 @@ def test_the_default_panels_are_labelled_and_nothing_overlaps(run):
 
 def test_the_users_statistics_come_first_when_room_is_short(written):
     written.episodes(3, **{f"s{i}": float for i in range(14)})
-    offered = Board(written.store).frame(View()).panels
+    offered = RunFigure(written.store).frame(View()).panels
     shown = [key for key in offered if offered[key]]
     assert shown == ["Episode reward", *(f"s{i}" for i in range(11))]
     assert {"s13", "Critic loss", "entropy", "Time spent"} <= offered.keys()
@@ -226,15 +226,15 @@ def pixels(picture):
 
 def test_frames_keep_their_axes_and_look_as_if_drawn_afresh(written, monkeypatch):
     panels = ["outcome", "time spent"]
-    board = Board(written.store, panels)
+    board = RunFigure(written.store, panels)
     board.frame(View())
     written.episodes(60, **STATISTICS)
     before = board.frame(View())
     assert board.frame(View()) is None
     written.episodes(2, outcome=lambda n: "trap")
-    afresh = Board(written.store, panels).frame(View())
+    afresh = RunFigure(written.store, panels).frame(View())
     monkeypatch.setattr("time.monotonic", lambda: 1e12)  # no panel rests
-    monkeypatch.delattr(Tile, "_draw_axes")
+    monkeypatch.delattr(PanelCanvas, "_draw_axes")
     after = board.frame(View())
     assert (pixels(after) != pixels(before)).any()
     assert (pixels(after) == pixels(afresh)).all()
@@ -243,14 +243,14 @@ def test_frames_keep_their_axes_and_look_as_if_drawn_afresh(written, monkeypatch
 @pytest.mark.parametrize("total", [None, 100, 10**6])
 def test_a_live_axis_stays_put_between_frames_whatever_the_total(tmp_path, total):
     written = WrittenRun(tmp_path / "run", steps=total)
-    boards = (Board(written.episodes(count).run._store, ["reward"]) for count in (800, 5))
+    boards = (RunFigure(written.episodes(count).run._store, ["reward"]) for count in (800, 5))
     limits = [board.figure(View(live=True)).axes[0].get_xlim() for board in boards]
     assert limits[0] == limits[1]
     assert 8050 <= limits[1][1] < 2 * 8050
 
 
 def test_a_resting_panel_catches_up_when_the_run_is_paused(written, monkeypatch):
-    board = Board(written.episodes(5).store, [Histogram("reward")])
+    board = RunFigure(written.episodes(5).store, [Histogram("reward")])
     before = board.frame(View())
     written.episodes(50)
     board.frame(View())
@@ -259,7 +259,7 @@ def test_a_resting_panel_catches_up_when_the_run_is_paused(written, monkeypatch)
 
 
 def test_a_statistic_gets_its_panel_when_it_first_appears(written):
-    board = Board(written.episodes(3).store)
+    board = RunFigure(written.episodes(3).store)
     assert "late" not in board.frame(View()).panels
     written.episodes(3, late=float)
     assert board.frame(View()).panels["late"]
@@ -268,7 +268,7 @@ def test_a_statistic_gets_its_panel_when_it_first_appears(written):
 
 def test_rows_that_a_resume_supersedes_leave_the_picture(written):
     marks = written.episodes(5).tables.marks()
-    board = Board(written.episodes(5).store, ["reward"])
+    board = RunFigure(written.episodes(5).store, ["reward"])
     assert len(lines(board.figure(View()).axes[0])["episode"].get_xdata()) == 10
     resumed = TableWriter(written.store.tables, 2)
     resumed.go_back_to(marks)

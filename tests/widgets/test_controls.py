@@ -1,16 +1,19 @@
-from rlnb.figures.kinds import View
+from rlnb.figures.panels import View
+from rlnb.figures.picture import Picture
 from rlnb.widgets.controls import Controls
+
+FRAME = Picture(b"", 1, {"reward": True, "entropy": False})
 
 
 def test_the_controls_make_the_view_and_keep_the_users_choice_of_panels():
     views = []
     controls = Controls(views.append, print, steers=True)
-    controls.offer({"reward": True, "entropy": False})
+    controls.offer(FRAME)
     assert not views
     controls.x.value, controls.smoothing.label, controls.by_worker.value = "time", "none", True
     reward, entropy = controls.widget.children[1].children
     reward.value, entropy.value = False, True
-    controls.offer({"reward": True, "entropy": False})  # a frame from before the clicks
+    controls.offer(FRAME)  # a frame from before the clicks
     assert views[-1] == View("time", 1, True, {"reward": False, "entropy": True})
     assert (reward.value, entropy.value) == (False, True)
 

@@ -15,20 +15,21 @@ from nbclient import NotebookClient
 from support.browser import until
 from support.written_runs import WrittenRun
 
+from rlnb.api.run import control_of
 from rlnb.widgets.dashboard import Dashboard
-from rlnb.widgets.live import duty
+from rlnb.widgets.live_figure import duty
 
 TESTS = str(Path(__file__).parent.parent)
 
 
-def easels(parent=None):
+def renderers(parent=None):
     children = psutil.Process(parent).children()
     alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
     return [child for child in alive if "rlnb.figures.renderer" in child.cmdline()]
 
 
 def nothing_is_left():
-    return not easels() and not any(t.name.startswith("rlnb _") for t in threading.enumerate())
+    return not renderers() and not any(t.name.startswith("rlnb _") for t in threading.enumerate())
 
 
 @pytest.fixture
@@ -44,20 +45,20 @@ def test_it_needs_a_notebook(written):
 
 
 def test_it_gives_way_saves_without_overwriting_and_ends_with_the_run(written, monkeypatch):
-    monkeypatch.setattr("rlnb.widgets.live.HEAD_START", 1)
+    monkeypatch.setattr("rlnb.widgets.live_figure.EAGER_FRAMES", 1)
     Path("run.pdf").write_text("mine")
-    dashboard = Dashboard(written.run._control, ["reward"]).start()
+    dashboard = Dashboard(control_of(written.run), ["reward"]).start()
     dashboard.controls.save.click()
     until(Path("run-2.png").exists, "the saved figure")
     assert Path("run-2.pdf").read_bytes().startswith(b"%PDF")
     assert Path("run.pdf").read_text() == "mine"
-    assert easels()[0].nice() >= 10
+    assert renderers()[0].nice() >= 10
     dashboard.finish()  # the run goes on, and so does the dashboard
-    assert easels()
-    live = dashboard.picture.picture
+    assert renderers()
+    live = dashboard.figure.picture
     written.episodes(20).end()
     until(nothing_is_left, "the dashboard to end by itself")
-    assert dashboard.picture.picture != live
+    assert dashboard.figure.picture != live
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_frames_come_quicker_only_where_cores_are_idle(monkeypatch, usable, perc
 
 
 def test_a_button_does_not_wait_for_the_trainer(written):
-    dashboard = Dashboard(written.run._control, ["reward"]).start()
+    dashboard = Dashboard(control_of(written.run), ["reward"]).start()
     dashboard.controls.stop.click()
     until(lambda: dashboard.controls.stop.description == "Stopping…")
     until(lambda: written.store.requested("stop"))
@@ -82,23 +83,23 @@ def test_a_button_does_not_wait_for_the_trainer(written):
 
 @pytest.mark.parametrize("how", ["closed", "deleted"])
 def test_nothing_is_left_of_a_closed_dashboard_or_a_deleted_run(written, how):
-    dashboard = Dashboard(written.run._control, ["reward"]).start()
-    dashboard.header.close() if how == "closed" else shutil.rmtree(written.store.path)
+    dashboard = Dashboard(control_of(written.run), ["reward"]).start()
+    dashboard.widget.close() if how == "closed" else shutil.rmtree(written.store.path)
     until(nothing_is_left)
 
 
 def test_a_panel_that_kills_the_drawing_process_is_reported(written):
-    dashboard = Dashboard(written.run._control, [lambda ax, episodes: os._exit(3)]).start()
-    assert "exited with code 3" in until(lambda: dashboard.picture.problem)
+    dashboard = Dashboard(control_of(written.run), [lambda ax, episodes: os._exit(3)]).start()
+    assert "exited with code 3" in until(lambda: dashboard.figure.problem)
     dashboard.close()
     assert nothing_is_left()
 
 
 def test_a_panel_that_hangs_does_not_hold_the_cell(written, monkeypatch):
-    monkeypatch.setattr("rlnb.widgets.live.PATIENCE", 0.5)
-    dashboard = Dashboard(written.end()._control, [lambda ax, episodes: time.sleep(600)]).start()
+    monkeypatch.setattr("rlnb.widgets.live_figure.PATIENCE", 0.5)
+    dashboard = Dashboard(control_of(written.end()), [lambda ax, episodes: time.sleep(600)]).start()
     dashboard.finish()
-    assert "took over 0.5 s" in dashboard.picture.problem
+    assert "took over 0.5 s" in dashboard.figure.problem
     assert nothing_is_left()
 
 
@@ -111,10 +112,12 @@ def test_the_drawing_process_ends_with_a_killed_kernel_even_in_a_hung_panel(writ
     with subprocess.Popen([sys.executable, "-c", code]) as kernel:
         try:
             until(Path("hanging").exists)
-            (easel,) = easels(kernel.pid)
+            (renderer,) = renderers(kernel.pid)
         finally:
             kernel.kill()
-    until(lambda: not easel.is_running() or easel.status() == psutil.STATUS_ZOMBIE, seconds=10)
+    until(
+        lambda: not renderer.is_running() or renderer.status() == psutil.STATUS_ZOMBIE, seconds=10
+    )
 
 
 def test_an_executed_notebook_keeps_the_last_pictures(tmp_path):

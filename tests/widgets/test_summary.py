@@ -6,7 +6,7 @@ from support.written_runs import SETTINGS, WrittenRun
 
 from rlnb.store.failure import Failure, failure_to_json
 from rlnb.store.folder import Status
-from rlnb.widgets.summary import Causes, headline, remarks
+from rlnb.widgets.summary import FailureCounts, headline, remarks
 
 FAILURE = Failure("environment", "ValueError: too hot", "Cool it.", worker=1, traceback="in step")
 
@@ -54,7 +54,7 @@ def test_a_failure_is_diagnosed_unless_the_error_follows_below():
 
 def test_survived_failures_are_counted_by_cause(tmp_path):
     written = WrittenRun(tmp_path / "run")
-    causes = Causes(written.store)
+    causes = FailureCounts(written.store)
     for message in ["reward is 3e+20.", "KeyError: 'a'", "reward is -7.5e+16."]:
         written.tables.add("failures", failure_to_json(Failure("environment", message)))
         written.set()

@@ -5,9 +5,9 @@ from gymnasium import spaces
 from PIL import Image
 
 from rlnb.envs import Maze
-from rlnb.figures.episode import plot_take
+from rlnb.figures.episode import plot_trajectory
 from rlnb.widgets import watch
-from rlnb.widgets.filming import film_episode
+from rlnb.widgets.rollout import record_episode
 
 
 class Tank(gym.Env):
@@ -33,21 +33,21 @@ def fill(observation):
 
 
 def test_the_plots_have_the_episode_and_the_action_limits():
-    take, _, remarks = film_episode(fill, Tank, None, 0, 3)
-    axes = *actions, observations, rewards = plot_take(take).axes
+    trajectory, _, remarks = record_episode(fill, Tank, None, 0, 3)
+    axes = *actions, observations, rewards = plot_trajectory(trajectory).axes
     limits = [{line.get_ydata()[0] for line in ax.lines[1:]} for ax in actions]
     assert limits == [{0, 5}, {-1, 300}]
     drawn = {line.get_label(): list(line.get_ydata()) for ax in axes for line in ax.lines}
     assert (drawn["[1]"], drawn["level"]) == ([7] * 4, [0, 1, 2, 3])
     assert len(observations.lines) == 2  # an image counts as its mean
     assert rewards.get_title("right") == "total 6"
-    assert not take.frames
+    assert not trajectory.frames
     assert [remark[:10] for remark in remarks] == ["Plots only", "The episod"]
 
 
 def test_many_observations_become_rows_of_colour():
-    take, _, _ = film_episode(lambda observation: 1, Maze, {"max_steps": 5}, 0, 9)
-    shades = plot_take(take).axes[1].images[0].get_array()
+    trajectory, _, _ = record_episode(lambda observation: 1, Maze, {"max_steps": 5}, 0, 9)
+    shades = plot_trajectory(trajectory).axes[1].images[0].get_array()
     assert shades.shape == (Maze().observation_space.shape[0], 6)
     assert (shades.min(), shades.max()) == (0, 1)
 
@@ -57,8 +57,8 @@ def test_a_failing_render_leaves_the_plots():
         def render(self):
             raise ImportError("no pygame")
 
-    take, _, remarks = film_episode(lambda observation: 1, Blind, {"max_steps": 2}, 0, 9)
-    assert (len(take.rewards), take.frames) == (2, [])
+    trajectory, _, remarks = record_episode(lambda observation: 1, Blind, {"max_steps": 2}, 0, 9)
+    assert (len(trajectory.rewards), trajectory.frames) == (2, [])
     assert "no pygame" in remarks[0]
 
 

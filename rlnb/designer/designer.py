@@ -1,4 +1,4 @@
-"""The Designer's frame: four pages below the buttons that they share."""
+"""The Designer itself: four pages below the buttons that they share."""
 
 from collections.abc import Callable
 from os import PathLike
@@ -10,15 +10,15 @@ import ipywidgets
 from rlnb.api.run import Run, control_of
 from rlnb.api.train import start
 from rlnb.config.run import RunConfig, new_config
-from rlnb.designer import source
-from rlnb.designer.agent import AgentPage
-from rlnb.designer.environment import EnvironmentPage
-from rlnb.designer.runs import RunsPage
-from rlnb.designer.training import TrainingPage
+from rlnb.designer import codegen
+from rlnb.designer.agent_page import AgentPage
+from rlnb.designer.environment_page import EnvironmentPage
+from rlnb.designer.runs_page import RunsPage
+from rlnb.designer.training_page import TrainingPage
 from rlnb.stats.recorder import check_callbacks
 from rlnb.store.folder import fresh_folder
 from rlnb.store.tables import segments
-from rlnb.widgets.controls import button
+from rlnb.widgets.controls import ROW, button, toggle
 from rlnb.widgets.markup import WIDTH, block, note, text
 
 _TITLES = ("1 Environment", "2 Agent", "3 Training", "4 Runs")
@@ -41,10 +41,10 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
     ) -> None:
         given = [e for env in envs for e in (env if isinstance(env, list | tuple) else [env])]
         self._root = Path(root).expanduser().resolve()
-        self._things: dict[Path, dict[str, Any]] = {}  # the objects behind each run's pickles
+        self._objects: dict[Path, dict[str, Any]] = {}  # the objects behind each run's pickles
         self._message = ipywidgets.HTML(layout={"flex": "1 1 300px", "min_width": "0"})
         self._source = ipywidgets.HTML().add_class("rlnb-code")
-        self._agent = AgentPage()
+        self._agent = AgentPage(self._edited)
         self._training = TrainingPage(check_callbacks(callbacks), self._check_with)
         self._environment = EnvironmentPage(given, self._agent.offer, self._training.statistics)
         self._runs = RunsPage(self._root, self._attempt, self._show_code)
@@ -53,23 +53,21 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         self._tabs = ipywidgets.Tab(pages, titles=_TITLES)
         train = button("Train", "play", lambda: self._attempt(self._train))
         train.button_style = "primary"
-        self._reveal = ipywidgets.ToggleButton(
-            description="Show code", icon="code", layout={"width": "auto"}
+        self._code_toggle = toggle("Show code", "code")
+        row = ipywidgets.Box(
+            [train, self._code_toggle, self._message], layout={**ROW, "margin": "0 0 4px"}
         )
-        layout = {"flex_flow": "row wrap", "align_items": "center", "margin": "0 0 4px"}
-        row = ipywidgets.Box([train, self._reveal, self._message], layout=layout)
         super().__init__([row, self._source, self._tabs], layout={"max_width": f"{WIDTH + 40}px"})
         self.add_class("rlnb-designer")
-        self._tabs.observe(self._turned, "selected_index")
-        self._reveal.observe(self._show_code, "value")
-        self._agent.agent.observe(self._listen, "value")
-        self._watched: set[object] = set()
-        self._listen()
+        self._tabs.observe(self._tab_changed, "selected_index")
+        self._code_toggle.observe(self._show_code, "value")
+        for field in (*self._environment.fields, *self._training.every_field):
+            field.entry.observe(self._edited, "value")
 
     @property
     def runs(self) -> list[Run]:
         """The runs that were trained here, oldest first."""
-        return [Run(folder) for folder in self._things]
+        return [Run(folder) for folder in self._objects]
 
     @property
     def code(self) -> str:
@@ -81,7 +79,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         if selected:
             return self._code_of(selected[0])
         given = self._arguments()
-        return source.call(_settings(given).to_json(), _things(given))
+        return codegen.call(_config(given), _objects(given))
 
     def close(self) -> None:
         """Remove the Designer and end its drawing. Its runs go on."""
@@ -95,18 +93,19 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
     def _code_of(self, run: Run) -> str:
         if run.settings.get("recorded"):
             raise ValueError("This run was recorded from a loop of your own, so it has no call.")
-        call = source.call(run.settings, self._things.get(run.folder))
+        store = control_of(run).store
+        call = codegen.call(RunConfig.read(store), self._objects.get(run.folder))
         resumed = "  # The run was resumed, so its episodes will differ."
-        return call + resumed * (segments(control_of(run).store.tables, "episodes") > 1)
+        return call + resumed * (segments(store.tables, "episodes") > 1)
 
-    def _arguments(self, turn: bool = False) -> dict[str, Any]:
-        """`train`'s, from the forms. With `turn`, an error opens its page."""
+    def _arguments(self, open_page: bool = False) -> dict[str, Any]:
+        """The arguments for `train`, from the forms. An error may open the page that has it."""
         for place, page in enumerate(self._forms):
             for field in page.fields:
                 field.read()  # a name may stand for another class by now
                 unchosen = field is self._environment.env and field.value is None
                 if field.error or unchosen:
-                    self._tabs.selected_index = place if turn else self._tabs.selected_index
+                    self._tabs.selected_index = place if open_page else self._tabs.selected_index
                     raise ValueError("Choose an environment." if unchosen else field.error)
         return {
             "env": self._environment.env.value,
@@ -116,11 +115,11 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         }
 
     def _train(self) -> None:
-        given = self._arguments(turn=True)
-        settings = _settings(given)
-        folder = fresh_folder(self._root, settings.env.name, settings.algorithm.name)
+        given = self._arguments(open_page=True)
+        config = _config(given)
+        folder = fresh_folder(self._root, config.env.name, config.algorithm.name)
         run = start(**given, folder=folder, show=False)
-        self._things[run.folder] = _things(given)
+        self._objects[run.folder] = _objects(given)
         self._runs.refresh(select=[run.folder])
         self._tabs.selected_index = _RUNS
 
@@ -131,24 +130,16 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
             outcome = work()
             self._message.value = block(note(outcome, "good")) if outcome else ""
         except Exception as error:
-            ours = isinstance(error, ValueError | TypeError | RuntimeError)
-            words = str(error) if ours else f"{type(error).__name__}: {error}"
+            expected = isinstance(error, ValueError | TypeError | RuntimeError)
+            words = str(error) if expected else f"{type(error).__name__}: {error}"
             self._message.value = block(note(words, "error"))
 
     def _check_with(self, **statistics: Any) -> None:
         self._environment.check_with(**statistics)
 
-    def _turned(self, change: Any) -> None:
+    def _tab_changed(self, change: Any) -> None:
         if change.new == _RUNS:
             self._attempt(self._runs.refresh)
-        self._show_code()
-
-    def _listen(self, change: Any = None) -> None:
-        """Keep the shown code true to the forms, of which each agent brings its own."""
-        for field in (*self._environment.fields, *self._agent.fields, *self._training.every_field):
-            if field not in self._watched:
-                self._watched.add(field)
-                field.entry.observe(self._edited, "value")
         self._show_code()
 
     def _edited(self, change: Any) -> None:
@@ -156,7 +147,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         self._show_code()
 
     def _show_code(self, change: Any = None) -> None:
-        if not self._reveal.value:
+        if not self._code_toggle.value:
             self._source.value = ""
             return
         try:
@@ -169,13 +160,13 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
             self._source.value = block(note(f"No code to show. {error}", "warning"))
 
 
-def _settings(given: dict[str, Any]) -> RunConfig:
+def _config(given: dict[str, Any]) -> RunConfig:
     options = {key: value for key, value in given.items() if key not in ("env", "algorithm")}
     return new_config(given["env"], given["algorithm"], options)
 
 
-def _things(given: dict[str, Any]) -> dict[str, Any]:
-    callbacks = {f"callback {place}": each for place, each in enumerate(given["callbacks"])}
+def _objects(given: dict[str, Any]) -> dict[str, Any]:
+    callbacks = {f"callbacks {place}": each for place, each in enumerate(given["callbacks"])}
     own = {name: getattr(given["algorithm"], name) for name in ("encoder", "learner")}
     return {"env": given["env"], "env_kwargs": given["env_kwargs"], **own, **callbacks}
 

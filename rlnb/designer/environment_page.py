@@ -8,14 +8,14 @@ import ipywidgets
 
 from rlnb import envs
 from rlnb.algorithms.settings import serving
-from rlnb.api import check as checking
+from rlnb.api.check import ask_for_spaces, check
 from rlnb.config.env import pack_env
 from rlnb.designer import form
-from rlnb.designer.source import variable_of
+from rlnb.designer.variables import variable_of
 from rlnb.experiments.grouping import numbered
 from rlnb.policy.spaces import Space
+from rlnb.widgets.kernel import start_thread
 from rlnb.widgets.markup import block, note, text
-from rlnb.widgets.threads import spawn
 
 
 class EnvironmentPage:
@@ -28,7 +28,7 @@ class EnvironmentPage:
         statistics: dict[str, Any],
     ) -> None:
         self._on_agents, self._choices = on_agents, _choices(given)
-        self._asked: object = None  # the newest question; answers to older ones are dropped
+        self._latest: object = None  # the newest check; the results of older ones are dropped
         self._options = statistics
         first = next(iter(self._choices)) if given else None
         menu = form.menu(self._choices, 200, value=first)
@@ -36,26 +36,26 @@ class EnvironmentPage:
             "environment", "To list your own, pass it: rlnb.Designer(MyEnv).", menu, self._chosen
         )
         self.env_kwargs = form.Field(
-            "env_kwargs", "Its arguments, like g=9.81.", form.box(width=200), form.keywords
+            "env_kwargs", "Its arguments, like g=9.81.", form.text_box(width=200), form.keywords
         )
         self.fields = [self.env, self.env_kwargs]
         self._spaces, self._report = ipywidgets.HTML(), ipywidgets.HTML()
         rows = [field.widget for field in self.fields]
         self.widget = ipywidgets.VBox([*rows, self._spaces, self._report])
         for field in self.fields:
-            field.entry.observe(self._examine, "value")
-        self._examine()
+            field.entry.observe(self._start_check, "value")
+        self._start_check()
 
     def check_with(self, **options: Any) -> None:
         """Check again, with statistics to try as well."""
         self._options = options
-        self._examine()
+        self._start_check()
 
     def _chosen(self, label: str | None) -> Any:
         return label and self._choices[label]
 
-    def _examine(self, change: Any = None) -> None:
-        self._asked = asked = object()
+    def _start_check(self, change: Any = None) -> None:
+        self._latest = request = object()
         self._report.value = ""
         if change:
             self._on_agents(None)
@@ -64,22 +64,22 @@ class EnvironmentPage:
             self._spaces.value = block(hint)
             return
         self._spaces.value = block(note("Building it in a worker…", "quiet"))
-        spawn(self._try, asked, self.env.value, {"env_kwargs": self.env_kwargs.value})
+        start_thread(self._check, request, self.env.value, {"env_kwargs": self.env_kwargs.value})
 
-    def _try(self, asked: object, env: Any, options: dict[str, Any]) -> None:
+    def _check(self, request: object, env: Any, options: dict[str, Any]) -> None:
         try:
-            spaces = checking.ask_for_spaces(env, options)
+            spaces = ask_for_spaces(env, options)
             agents = serving(spaces[1]) if spaces else []
-            if self._asked is not asked:
+            if self._latest is not request:
                 return
             self._spaces.value = _spaces_html(spaces, agents) if spaces else ""
             self._report.value = block(note("Checking…", "quiet"))
             self._on_agents(agents or None)
-            report = checking.check(env, [*agents, "ppo"][0], **options, **self._options)
-            if self._asked is asked:
+            report = check(env, [*agents, "ppo"][0], **options, **self._options)
+            if self._latest is request:
                 self._report.value = block(report._repr_html_())
         except Exception as error:  # on a thread, nobody else would see it
-            if self._asked is asked:
+            if self._latest is request:
                 self._spaces.value, self._report.value = "", block(note(error, "error"))
 
 

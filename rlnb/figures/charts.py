@@ -1,4 +1,4 @@
-"""Panels of how things stand now: recent episodes, and the machine's work."""
+"""Scatter plots, histograms, heatmaps and paths of recent episodes, and bar charts of speed."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from rlnb.figures.data import NothingToDraw, RunData, Table
-from rlnb.figures.kinds import Heatmap, Histogram, Paths, Scatter, View
+from rlnb.figures.panels import Heatmap, Histogram, Paths, Scatter, View
 from rlnb.figures.series import Floats, Indices
 from rlnb.figures.style import (
     BLUE,
@@ -24,7 +24,7 @@ from rlnb.figures.style import (
     short_ticks,
 )
 
-AGES = "viridis_r"  # the newest is the darkest
+AGE_COLORMAP = "viridis_r"  # the newest is the darkest
 
 
 def scatter(ax: Axes, data: RunData, view: View, panel: Scatter) -> None:
@@ -54,7 +54,7 @@ def _dots(
         groups = column.labels
     else:
         shades = _numbers(data, by, table, rows)
-        _color_bar(ax, ax.scatter(x, y, c=shades, cmap=AGES, **look), by)
+        _color_bar(ax, ax.scatter(x, y, c=shades, cmap=AGE_COLORMAP, **look), by)
         return
     labels = legend_labels(list(groups)[:6])
     for index, code in enumerate(groups.values()):
@@ -127,7 +127,7 @@ def paths(ax: Axes, data: RunData, view: View, panel: Paths) -> None:
         ax.set(xlabel="step of the episode", ylabel=plain(panel.x, 22))
     ages = np.repeat(data.x(table, rows, "episodes"), [len(group) for group in lines])
     segments = [line for group in lines for line in group]
-    collection = LineCollection(segments, array=ages, cmap=AGES, linewidths=1, alpha=0.8)
+    collection = LineCollection(segments, array=ages, cmap=AGE_COLORMAP, linewidths=1, alpha=0.8)
     ax.add_collection(collection)
     ax.autoscale_view()
     _color_bar(ax, collection, "episode")
@@ -142,8 +142,8 @@ def worker_speeds(ax: Axes, data: RunData, view: View) -> None:
     if not any(speeds.values()):
         raise NothingToDraw(f"No worker has reported{data.yet}.")
     workers = sorted(speeds)
-    inks = [color(i, len(workers)) for i in range(len(workers))] if view.by_worker else BLUE
-    ax.bar(workers, [speeds[worker] for worker in workers], 0.6, color=inks)
+    colours = [color(i, len(workers)) for i in range(len(workers))] if view.by_worker else BLUE
+    ax.bar(workers, [speeds[worker] for worker in workers], 0.6, color=colours)
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     ax.xaxis.grid(False)
     ax.set(xlim=(workers[0] - 0.7, workers[-1] + 0.7), ylim=(0, 1.05 * max(speeds.values())))
@@ -173,8 +173,8 @@ def _recent(data: RunData, name: str, last: int) -> tuple[Table, Indices]:
 
 
 def _numbers(data: RunData, name: str, table: Table, rows: Indices) -> Floats:
-    home, column = (table, name) if name in table.columns else data.find(name)
-    if home is not table:
+    found, column = (table, name) if name in table.columns else data.find(name)
+    if found is not table:
         raise NothingToDraw(f"{name!r} is in another table than the panel's other statistic.")
     if (holds := table.columns[column].holds) != "numbers":
         raise NothingToDraw(f"This panel needs numbers, but {name!r} holds {holds}.")

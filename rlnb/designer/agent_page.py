@@ -1,14 +1,15 @@
 """The Designer's second page: an algorithm, in a form made from its dataclass."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
 
 from rlnb.algorithms.settings import ALGORITHMS, Algorithm
 from rlnb.designer import form
-from rlnb.designer.source import namespace
-from rlnb.widgets.controls import button
+from rlnb.designer.variables import namespace
+from rlnb.widgets.controls import ROW, button
 from rlnb.widgets.markup import block, text
 
 _CODE = ("encoder", "learner")
@@ -17,17 +18,18 @@ _CODE = ("encoder", "learner")
 class AgentPage:
     """Each algorithm keeps its own entries while another is looked at."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_edit: Callable[[Any], None]) -> None:
+        self._on_edit = on_edit
         self._forms: dict[str, list[form.Field]] = {}
         self.agent = form.menu(map(str.upper, ALGORITHMS), description="agent")
         self.agent.style.description_width = f"{form.LABEL_WIDTH}px"
         self._about = ipywidgets.HTML()
         self._rows = ipywidgets.VBox()
         reset = button("Defaults", "undo", self._reset)
-        layout = {"flex_flow": "row wrap", "align_items": "center"}
-        top = ipywidgets.Box([self.agent, reset], layout=layout)
+        top = ipywidgets.Box([self.agent, reset], layout=ROW)
         self.widget = ipywidgets.VBox([top, self._about, form.heading("Settings"), self._rows])
         self.agent.observe(self._show, "value")
+        self.agent.observe(on_edit, "value")
         self._show()
 
     @property
@@ -36,6 +38,8 @@ class AgentPage:
         if name not in self._forms:
             own = sorted(dataclasses.fields(ALGORITHMS[name]), key=lambda f: f.name in _CODE)
             self._forms[name] = list(map(_field, own))
+            for field in self._forms[name]:
+                field.entry.observe(self._on_edit, "value")
         return self._forms[name]
 
     @property
@@ -72,8 +76,8 @@ def _field(setting: dataclasses.Field[Any]) -> form.Field:
             raise ValueError(f"The notebook defines no {typed.strip()!r}. Run its cell first.")
         return check(name, namespace().get(typed.strip()))
 
-    read = look_up if name in _CODE else form.checked(name, check, default)
-    return form.Field(name, setting.metadata["help"], form.box(_typed(default), hint), read)
+    read = look_up if name in _CODE else form.checked(name, check, default, "hidden" in name)
+    return form.Field(name, setting.metadata["help"], form.text_box(_typed(default), hint), read)
 
 
 def _typed(value: Any) -> str:

@@ -11,7 +11,7 @@ from support.written_runs import WrittenRun
 import rlnb
 from rlnb.algorithms.settings import ALGORITHMS
 from rlnb.config.run import new_config
-from rlnb.designer import source
+from rlnb.designer import codegen
 from rlnb.envs import Maze
 from rlnb.experiments.grouping import traits
 
@@ -111,7 +111,7 @@ def test_long_env_kwargs_are_shown_whole(designer, monkeypatch):
     ],
 )
 def test_an_error_stands_in_place_and_nothing_starts(designer, tmp_path, name, typed, page, error):
-    designer._environment._try = lambda *_: None  # no worker is needed for this
+    designer._environment._check = lambda *_: None  # no worker is needed for this
     fill(designer, environment="CartPole-v1", **{name: typed})
     (row,) = [w for w in within(designer) if find(designer, name) in getattr(w, "children", ())]
     assert error in words(row)
@@ -141,8 +141,8 @@ def test_the_code_of_an_earlier_run_gives_its_settings_back(tmp_path, monkeypatc
     options = {"track": {"a": "sum"}, "callbacks": [tally], "on_error": "continue"}
     options |= {"save_when": [rlnb.When("a", above=1), rlnb.When("b", below=2, window=3)]}
     options |= {"env_kwargs": {"render_mode": ("it's", 2)}}
-    before = new_config(Maze, rlnb.DQN(hidden=[8]), options).to_json(tmp_path)
-    text = source.call(before)
+    config = new_config(Maze, rlnb.DQN(hidden=[8]), options)
+    text, before = codegen.call(config), config.to_json(tmp_path)
     after = new_config(*arguments_in(text, monkeypatch, tally=tally)).to_json(tmp_path)
     assert "from rlnb.envs import Maze" in text
     assert traits(after) == traits(before)
@@ -151,8 +151,8 @@ def test_the_code_of_an_earlier_run_gives_its_settings_back(tmp_path, monkeypatc
 
 def test_earlier_runs_are_listed_and_compared(designer, tmp_path):
     for number, gamma in enumerate([0.5, 0.5, 0.6]):
-        settings = new_config("CartPole-v1", rlnb.PPO(gamma=gamma), {"seed": number})
-        written = WrittenRun(tmp_path / "runs" / str(number), settings.to_json(tmp_path))
+        config = new_config("CartPole-v1", rlnb.PPO(gamma=gamma), {"seed": number})
+        written = WrittenRun(tmp_path / "runs" / str(number), config.to_json(tmp_path))
         written.episodes(20, cost=lambda n, number=number: 10.0 + number)
         if number < 2:
             written.end()

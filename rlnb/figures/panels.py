@@ -1,4 +1,4 @@
-"""What a user can ask to see. Plain values, so that they travel to the drawing process."""
+"""The panels that a user can ask for. They are plain values, to travel to the drawing process."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -113,8 +113,10 @@ class Paths:
         _check(self, [self.x, *([] if self.y is None else [self.y])], last=self.last)
 
 
-Kind = Curve | Scatter | Histogram | Heatmap | Paths
-Panel = str | Kind | Callable[..., Any] | Code  # a function arrives in another process as Code
+BuiltInPanel = Curve | Scatter | Histogram | Heatmap | Paths
+Panel = (
+    str | BuiltInPanel | Callable[..., Any] | Code
+)  # a function arrives in another process as Code
 XAxis = Literal["steps", "episodes", "time"]
 
 
@@ -130,7 +132,7 @@ class View:
 
 
 def check_panels(panels: Any, *, live: bool = True) -> None:
-    """Raise TypeError or ValueError unless `panels` is None or a list of panels."""
+    """Raise unless `panels` is None or a list of panels. Live ones must also be picklable."""
     if panels is None:
         return
     if not isinstance(panels, list | tuple):
@@ -140,7 +142,7 @@ def check_panels(panels: Any, *, live: bool = True) -> None:
     if not panels:
         raise ValueError("The list of panels is empty. Name at least one, such as ['reward'].")
     for panel in panels:
-        if not isinstance(panel, str | Kind):
+        if not isinstance(panel, str | BuiltInPanel):
             _check_function(panel)
             if live:
                 portable(panel)
@@ -148,7 +150,7 @@ def check_panels(panels: Any, *, live: bool = True) -> None:
 
 def portable(panel: Panel) -> Panel:
     """The panel in a form that the drawing process can load."""
-    if isinstance(panel, str | Kind | Code):
+    if isinstance(panel, str | BuiltInPanel | Code):
         return panel
     try:
         return Code.of(panel)
@@ -160,7 +162,7 @@ def portable(panel: Panel) -> Panel:
 
 
 def _check_function(panel: Any) -> None:
-    if isinstance(panel, type) and issubclass(panel, Kind):
+    if isinstance(panel, type) and issubclass(panel, BuiltInPanel):
         raise TypeError(f"{panel.__name__} needs a statistic, as in {panel.__name__}('reward').")
     if not callable(panel):
         raise TypeError(
@@ -178,7 +180,7 @@ def _check_function(panel: Any) -> None:
         pass
 
 
-def _check(panel: Kind, names: list[Any], **counts: Any) -> None:
+def _check(panel: BuiltInPanel, names: list[Any], **counts: Any) -> None:
     kind = type(panel).__name__
     for name in names:
         if not isinstance(name, str):

@@ -11,16 +11,17 @@ from typing import Any
 import ipywidgets
 
 from rlnb.api.run import Run, control_of, list_runs
+from rlnb.config.run import RunConfig
 from rlnb.designer.comparison import ComparisonView
 from rlnb.experiments.grouping import Group, group
-from rlnb.store.code import Code
 from rlnb.store.folder import ENDED
-from rlnb.widgets.controls import button
+from rlnb.widgets.controls import ROW, button
 from rlnb.widgets.dashboard import Dashboard
-from rlnb.widgets.live import unused_paths
+from rlnb.widgets.kernel import start_thread
+from rlnb.widgets.live_figure import unused_paths
 from rlnb.widgets.markup import block
 from rlnb.widgets.player import watch
-from rlnb.widgets.threads import spawn
+from rlnb.widgets.summary import algorithm_name
 
 TICK = 1.0  # seconds between looks at the runs that are going
 
@@ -35,9 +36,9 @@ class RunsPage:
     ) -> None:
         self._root, self._attempt, self._on_select = root, attempt, on_select
         self._close_view: Callable[[], None] = lambda: None
-        self._listing = threading.RLock()  # held while the list changes by our doing
+        self._lock = threading.RLock()  # held while `refresh` changes the list
         self._going: dict[Run, str] = {}
-        self._quiet = self._following = self._closed = False
+        self._refreshing = self._following = self._closed = False
         self.list = ipywidgets.SelectMultiple(layout={"width": "auto"}).add_class("rlnb-runs")
         self.which = ipywidgets.Dropdown(
             options=[("last policy", "last"), ("best policy", "best")], layout={"width": "104px"}
@@ -49,9 +50,9 @@ class RunsPage:
             button("Export", "download", lambda: attempt(self._export)),
         ]
         row = [*self._buttons[:2], self.which, *self._buttons[2:]]
-        self._hint, self._stage = ipywidgets.HTML(), ipywidgets.VBox(layout={"margin": "8px 0 0"})
-        buttons = ipywidgets.Box(row, layout={"flex_flow": "row wrap"})
-        self.widget = ipywidgets.VBox([self._hint, self.list, buttons, self._stage])
+        self._hint, self._view = ipywidgets.HTML(), ipywidgets.VBox(layout={"margin": "8px 0 0"})
+        buttons = ipywidgets.Box(row, layout=ROW)
+        self.widget = ipywidgets.VBox([self._hint, self.list, buttons, self._view])
         self.list.observe(self._selected, "value")
         self.refresh()
 
@@ -61,24 +62,24 @@ class RunsPage:
 
     def refresh(self, select: Sequence[Path] | None = None) -> None:
         """Read the list again, and go on doing so while a run is going."""
-        with self._listing:
+        with self._lock:
             runs = list_runs(self._root)[::-1]
             states = [run.state for run in runs]
             options = tuple(zip(_labels(runs, states), [run.folder for run in runs], strict=True))
             wanted = self.list.value if select is None else select
-            self._quiet = True
+            self._refreshing = True
             with self.list.hold_sync():
                 self.list.rows = min(max(len(runs), 2), 7)
                 if options != self.list.options:
                     self.list.options = options
                 self.list.value = [run.folder for run in runs if run.folder in wanted]
-            self._quiet = False
+            self._refreshing = False
             self._hint.value = block(_HINT if runs else "No runs yet. Press Train to make one.")
             self._enable()
             self._going = {r: s for r, s in zip(runs, states, strict=True) if s not in ENDED}
             if self._going and not self._following:
                 self._following = True
-                spawn(self._follow)
+                start_thread(self._follow)
         if select is not None:
             self._show_selected()
 
@@ -89,15 +90,15 @@ class RunsPage:
     def _follow(self) -> None:
         while self._following:
             time.sleep(TICK)
-            with self._listing:
+            with self._lock:
                 with suppress(OSError, ValueError):  # a run is being deleted
                     if any(run.state != state for run, state in self._going.items()):
                         self.refresh()
                 self._following = bool(self._going and self.list.comm and not self._closed)
 
     def _selected(self, change: Any) -> None:
-        with self._listing:
-            if self._quiet:
+        with self._lock:
+            if self._refreshing:
                 return
         self._enable()
         self._attempt(self._show_selected)
@@ -108,21 +109,21 @@ class RunsPage:
         for widget in (*of_one, self.which):
             widget.disabled = len(self.list.value) != 1
 
-    def _put(self, *widgets: Any, close: Callable[[], None] = lambda: None) -> None:
+    def _set_view(self, *widgets: Any, close: Callable[[], None] = lambda: None) -> None:
         # The old view's last picture takes a moment, which nobody should wait for.
-        spawn(_discard, self._close_view, self._stage.children)
-        self._stage.children, self._close_view = widgets, close
+        start_thread(_discard, self._close_view, self._view.children)
+        self._view.children, self._close_view = widgets, close
 
     def _show_selected(self) -> None:
         runs = self.selected
         if len(runs) == 1:
             dashboard = Dashboard(control_of(runs[0])).start()
-            self._put(dashboard.header, dashboard.picture.widget, close=dashboard.close)
+            self._set_view(dashboard.widget, close=dashboard.close)
         elif runs:
             view = ComparisonView(runs[::-1])
-            self._put(view.widget, close=view.close)
+            self._set_view(view.widget, close=view.close)
         else:
-            self._put()
+            self._set_view()
         self._on_select()
 
     def _compare_all(self) -> None:
@@ -130,11 +131,8 @@ class RunsPage:
 
     def _watch(self) -> None:
         (run,) = self.selected
-        policy, settings = run.policy(self.which.value), run.settings
-        env, kwargs = (
-            Code.read(settings[k], control_of(run).store.code).load() for k in ("env", "env_kwargs")
-        )
-        self._put(watch(policy, env, env_kwargs=kwargs))
+        policy, config = run.policy(self.which.value), RunConfig.read(control_of(run).store)
+        self._set_view(watch(policy, config.env.load(), env_kwargs=config.env_kwargs.load()))
 
     def _export(self) -> str:
         (run,) = self.selected
@@ -162,7 +160,7 @@ def _labels(runs: Sequence[Run], states: Sequence[str]) -> list[str]:
         if own.get("recorded"):
             what = ["recorded"]
         else:
-            agent = values.pop("algorithm", own["algorithm"]["name"].upper())
+            agent = values.pop("algorithm", algorithm_name(own))
             what = [f"{agent} on {values.pop('env', own['env']['name'])}", f"seed {own['seed']}"]
         parts = [when, *[state] * (state != "finished"), *what]
         labels.append(" · ".join([*parts, Group(values).label] if values else parts))

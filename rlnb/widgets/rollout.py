@@ -5,19 +5,19 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from rlnb.figures.episode import MOST_LINES, Signal, Take, pack
+from rlnb._util.arguments import whole
+from rlnb.figures.episode import MOST_LINES, Signal, Trajectory, compress_frame
 from rlnb.worker.building import make_env
 
 DEFAULT_FPS = 20.0
 
 
-class Camera:
+class FrameRecorder:
     """Keeps an environment's frames, or the reason why there are none."""
 
     def __init__(self, env: Any) -> None:
@@ -27,36 +27,39 @@ class Camera:
         if getattr(env, "render_mode", None) != "rgb_array":
             self.remark = "Plots only: the environment does not render in the mode 'rgb_array'."
 
-    def shoot(self) -> None:
+    def capture(self) -> None:
         if self.remark:
             return
         try:
-            self.frames.append(pack(self._env.render()))
+            self.frames.append(compress_frame(self._env.render()))
         except Exception as error:  # such as pygame missing; the plots are still worth having
             self.frames.clear()
             self.remark = f"Plots only: render() gave no picture. {type(error).__name__}: {error}"
 
 
-def film_episode(
+def record_episode(
     policy: Any, env: Any, env_kwargs: dict[str, Any] | None, seed: int, max_steps: int
-) -> tuple[Take, float, list[str]]:
+) -> tuple[Trajectory, float, list[str]]:
     """The episode, its frames a second, and what the viewer should know."""
-    _check(policy, seed, max_steps)
+    if not callable(policy):
+        hint = " Pass run.policy()." if hasattr(policy, "policy") else ""
+        raise TypeError(f"policy must be a Policy or a function, not {policy!r:.80}.{hint}")
+    seed, max_steps = whole("seed", seed, 0), whole("max_steps", max_steps)
     env = make_env(env, env_kwargs, render=True)
     try:
         _check_fit(policy, env)
-        camera = Camera(env)
-        with _no_screen():
-            take, ended = _play(policy, env, camera, int(seed), int(max_steps))
+        recorder = FrameRecorder(env)
+        with _headless_pygame():
+            trajectory, ended = _play(policy, env, recorder, seed, max_steps)
     finally:
         env.close()
     cut = "" if ended else f"The episode was cut at max_steps={max_steps}."
     fps = float(env.metadata.get("render_fps") or DEFAULT_FPS)
-    return take, fps, [remark for remark in (camera.remark, cut) if remark]
+    return trajectory, fps, [remark for remark in (recorder.remark, cut) if remark]
 
 
 @contextmanager
-def _no_screen() -> Iterator[None]:
+def _headless_pygame() -> Iterator[None]:
     """pygame needs no screen or speaker for an array, but complains where it finds none."""
     unset = [name for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if name not in os.environ]
     os.environ.update(dict.fromkeys(unset, "dummy"))
@@ -67,9 +70,11 @@ def _no_screen() -> Iterator[None]:
             del os.environ[name]
 
 
-def _play(policy: Any, env: Any, camera: Camera, seed: int, max_steps: int) -> tuple[Take, bool]:
+def _play(
+    policy: Any, env: Any, recorder: FrameRecorder, seed: int, max_steps: int
+) -> tuple[Trajectory, bool]:
     observation, _ = env.reset(seed=seed)
-    camera.shoot()
+    recorder.capture()
     # Environments may change what they returned, or were given, in place.
     observations, actions = [_numbers(env.observation_space, observation)], []
     rewards: list[float] = []
@@ -80,15 +85,15 @@ def _play(policy: Any, env: Any, camera: Camera, seed: int, max_steps: int) -> t
         observation, reward, terminated, truncated, _ = env.step(copy.copy(action))
         observations.append(_numbers(env.observation_space, observation))
         rewards.append(np.asarray(reward, dtype=float).item())
-        camera.shoot()
+        recorder.capture()
         ended = bool(terminated or truncated)
     seen = _signals(env.observation_space, observations, with_limits=False)
     taken = _signals(env.action_space, actions, with_limits=True)
-    return Take(seen, taken, np.array(rewards), camera.frames), ended
+    return Trajectory(seen, taken, np.array(rewards), recorder.frames), ended
 
 
 def _leaves(space: Any, value: Any = None, name: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """The name, space and value of each part of a nest."""
+    """The name, space and value of each part of a nested space."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         yield name, space, value
         return
@@ -125,26 +130,17 @@ def _signals(space: Any, rows: list[np.ndarray], *, with_limits: bool) -> list[S
     return signals
 
 
-def _check(policy: Any, seed: Any, max_steps: Any) -> None:
-    if not callable(policy):
-        hint = " Pass run.policy()." if hasattr(policy, "policy") else ""
-        raise TypeError(f"policy must be a Policy or a function, not {policy!r:.80}.{hint}")
-    for name, value, least in (("seed", seed, 0), ("max_steps", max_steps, 1)):
-        if not isinstance(value, Integral) or int(value) < least:
-            raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
-
-
 def _check_fit(policy: Any, env: Any) -> None:
     for name in ("observation_space", "action_space"):
         ours, theirs = getattr(policy, name, None), getattr(env, name)
-        if ours is not None and _form(ours) != _form(theirs):
+        if ours is not None and _shapes(ours) != _shapes(theirs):
             raise ValueError(
                 f"The policy's {name} is {ours}, but the environment's is {theirs}. Give the "
                 "environment, and the env_kwargs, that the policy was trained on."
             )
 
 
-def _form(space: Any) -> list[Any]:
+def _shapes(space: Any) -> list[Any]:
     return sorted(
         (name, leaf.shape, isinstance(leaf, spaces.Discrete) and int(leaf.n))
         for name, leaf, _ in _leaves(space)

@@ -1,4 +1,4 @@
-"""A live panel's pixels. Axes, ticks and labels are drawn again only when they change."""
+"""A live panel, drawn by blitting: its axes, ticks and labels are kept until they change."""
 
 import time
 from typing import Any
@@ -11,67 +11,67 @@ from matplotlib.transforms import blended_transform_factory as blend
 from numpy.typing import NDArray
 
 from rlnb.figures.data import RunData
-from rlnb.figures.drawers import Drawer, marks, wipe
-from rlnb.figures.kinds import View
-from rlnb.figures.style import DPI, SHARE, add_legend, dress, short_ticks
+from rlnb.figures.dispatch import PanelPlot, clear_data, data_artists
+from rlnb.figures.panels import View
+from rlnb.figures.style import DPI, SHARE, add_legend, short_ticks, style_axes
 
-REST = 4.0  # seconds for which a panel that is not urgent keeps its pixels
+SLOW_REFRESH = 4.0  # seconds for which a panel without `every_frame` keeps its pixels
 
 Pixels = NDArray[np.uint8]
 
 
-class Tile:
+class PanelCanvas:
     def __init__(self, size: tuple[float, float]) -> None:
         self._figure = Figure(figsize=size, dpi=DPI)
         self._canvas: Any = FigureCanvasAgg(self._figure)
         self._ax: Axes | None = None
         self._y_limits: tuple[float, float] | None = None
-        self._frame: object = None  # all that `_bare` shows
+        self._axes_state: object = None  # all that `_empty_axes` shows
         self._labels: list[str] | None = None
-        self._bare: object = None  # the pixels of the empty axes
-        self._background: object = None  # and of those with the legend
+        self._empty_axes: object = None  # their pixels
+        self._background: object = None  # the same with the legend
         self._fresh_until = 0.0
-        self.behind = False  # whether the last pixels were old ones
+        self.stale = False  # whether the last pixels were old ones
 
-    def paint(self, drawer: Drawer, data: RunData, view: View) -> Pixels:
-        self.behind = not drawer.urgent and time.monotonic() < self._fresh_until
-        if not self.behind:
-            (self._blit if drawer.steady else self._draw_whole)(drawer, data, view)
-            self._fresh_until = time.monotonic() + (REST if data.episodes.length else 0)
+    def render(self, plot: PanelPlot, data: RunData, view: View) -> Pixels:
+        self.stale = not plot.every_frame and time.monotonic() < self._fresh_until
+        if not self.stale:
+            (self._blit if plot.blittable else self._draw_whole)(plot, data, view)
+            self._fresh_until = time.monotonic() + (SLOW_REFRESH if data.episodes.length else 0)
         return np.asarray(self._canvas.buffer_rgba())
 
-    def _draw_whole(self, drawer: Drawer, data: RunData, view: View) -> None:
-        self._ax = self._frame = None
-        draw_once(drawer, self._free_axes() if drawer.foreign else self._fixed_axes(), data, view)
+    def _draw_whole(self, plot: PanelPlot, data: RunData, view: View) -> None:
+        self._ax = self._axes_state = None
+        draw_once(plot, self._free_axes() if plot.custom else self._fixed_axes(), data, view)
         self._canvas.draw()
 
-    def _blit(self, drawer: Drawer, data: RunData, view: View) -> None:
+    def _blit(self, plot: PanelPlot, data: RunData, view: View) -> None:
         ax = self._ax = self._ax or short_ticks(self._fixed_axes())
-        wipe(ax)
-        drawer.fill(ax, data, view)
+        clear_data(ax)
+        plot.fill(ax, data, view)
         if ax.axison and ax.get_ylabel() != SHARE:
-            self._y_limits = _roomy(ax.get_ylim(), self._y_limits)
+            self._y_limits = _stable_limits(ax.get_ylim(), self._y_limits)
             ax.set_ylim(self._y_limits)
         limits = ax.axison and (ax.get_xlim(), ax.get_ylim())
-        frame = (ax.get_title("left"), ax.get_ylabel(), limits)
-        if frame != self._frame:
-            self._frame, self._labels = frame, None
+        state = (ax.get_title("left"), ax.get_ylabel(), limits)
+        if state != self._axes_state:
+            self._axes_state, self._labels = state, None
             self._draw_axes(ax)
         if (labels := ax.get_legend_handles_labels()[1]) != self._labels:
             self._labels = labels
             self._draw_legend(ax)
         self._canvas.restore_region(self._background)
-        for artist in marks(ax):
+        for artist in data_artists(ax):
             ax.draw_artist(artist)
 
     def _draw_axes(self, ax: Axes) -> None:
-        for artist in marks(ax):
+        for artist in data_artists(ax):
             artist.set_animated(True)  # which keeps it out of the canvas's own drawing
         self._canvas.draw()
-        self._bare = self._canvas.copy_from_bbox(self._figure.bbox)
+        self._empty_axes = self._canvas.copy_from_bbox(self._figure.bbox)
 
     def _draw_legend(self, ax: Axes) -> None:
-        self._canvas.restore_region(self._bare)
+        self._canvas.restore_region(self._empty_axes)
         add_legend(ax)
         if legend := ax.get_legend():
             ax.draw_artist(legend)
@@ -81,33 +81,35 @@ class Tile:
     def _free_axes(self) -> Axes:
         self._figure.clear()
         self._figure.set_layout_engine("constrained", w_pad=0.1, h_pad=0.08)
-        return dress(self._figure.add_subplot())
+        return style_axes(self._figure.add_subplot())
 
     def _fixed_axes(self) -> Axes:
         self._figure.clear()
         self._figure.set_layout_engine("none")
         width, height = self._figure.get_size_inches()
         box = (0.66 / width, 0.44 / height, 1 - 0.84 / width, 1 - 0.86 / height)
-        ax = dress(self._figure.add_axes(box))
+        ax = style_axes(self._figure.add_axes(box))
         # With fixed places, labels line up across panels, and cost no measuring of the ticks.
         ax.xaxis.set_label_coords(0.5, -0.22 / (height - 0.86))
         ax.yaxis.set_label_coords(0.2 / width, 0.5, blend(self._figure.transFigure, ax.transAxes))
         return ax
 
 
-def draw_once(drawer: Drawer, ax: Axes, data: RunData, view: View) -> None:
+def draw_once(plot: PanelPlot, ax: Axes, data: RunData, view: View) -> None:
     """Draw a whole panel on new axes."""
-    if drawer.foreign:
+    if plot.custom:
         ax.locator_params(nbins=5)
-        drawer.fill(ax, data, view)
+        plot.fill(ax, data, view)
         if ax.get_title("center") or ax.get_title("right"):
             ax.set_title("", loc="left")
     else:
-        drawer.fill(short_ticks(ax), data, view)
+        plot.fill(short_ticks(ax), data, view)
         add_legend(ax)
 
 
-def _roomy(needed: tuple[float, float], old: tuple[float, float] | None) -> tuple[float, float]:
+def _stable_limits(
+    needed: tuple[float, float], old: tuple[float, float] | None
+) -> tuple[float, float]:
     """The old limits while they fit, and else new ones with room to grow."""
     low, high = needed
     if old and old[0] <= low and high <= old[1] and high - low > 0.5 * (old[1] - old[0]):

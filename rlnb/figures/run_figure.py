@@ -7,71 +7,69 @@ from itertools import count
 from matplotlib.figure import Figure
 from PIL import Image
 
+from rlnb.figures.blitting import PanelCanvas, draw_once
 from rlnb.figures.data import RunData
-from rlnb.figures.drawers import SPEEDS, TIMES, drawer_for, title_of
-from rlnb.figures.kinds import Kind, Panel, View
+from rlnb.figures.dispatch import SPEEDS, TIMES, plot_for, title_of
+from rlnb.figures.panels import BuiltInPanel, Panel, View
 from rlnb.figures.picture import Picture, to_png
-from rlnb.figures.style import DPI, grid_shape, panel_size, sheet, style
-from rlnb.figures.tiles import Tile, draw_once
+from rlnb.figures.style import DPI, grid_figure, grid_shape, panel_size, style
 from rlnb.store.folder import ENDED, RunFolder
 from rlnb.store.tables import COLUMNS
 
-ROOM = 12  # panels shown unasked
-
-_BOOKKEEPING = ("episode", "step", "time", "worker", "env_index")
+MOST_PANELS = 12  # shown by default
 
 
-class Board:
-    """The dashboard's `Painter`."""
+class RunFigure:
+    """The dashboard's `FigureSource`."""
 
     def __init__(self, store: RunFolder, panels: Sequence[Panel] | None = None) -> None:
         self._data = RunData(store)
         self._given = panels
-        self._tiles: dict[str, Tile] = {}
+        self._canvases: dict[str, PanelCanvas] = {}
         self._layout: object = None
         self._drawn: object = None
 
     def figure(self, view: View) -> Figure:
         self._data.refresh()
-        view = self._feasible(view)
+        view = self._with_usable_axis(view)
         panels, shown = self._choose(view)
         with style():
-            figure, axes = sheet(len(shown))
+            figure, axes = grid_figure(len(shown))
             for key, ax in zip(shown, axes, strict=True):
-                draw_once(drawer_for(panels[key], self._data), ax, self._data, view)
+                draw_once(plot_for(panels[key], self._data), ax, self._data, view)
         return figure
 
     def frame(self, view: View) -> Picture | None:
         data = self._data
         data.refresh()
-        view = self._feasible(view)
+        view = self._with_usable_axis(view)
         lengths = [table.length for table in (data.episodes, data.updates, data.evaluations)]
         state = (view, lengths, data.status.steps, data.status.lease)
-        if state == self._drawn and not any(tile.behind for tile in self._tiles.values()):
+        if state == self._drawn and not any(canvas.stale for canvas in self._canvases.values()):
             return None
         self._drawn = state
         panels, shown = self._choose(view)
-        image = self._paint({key: panels[key] for key in shown}, replace(view, live=True))
+        image = self._render({key: panels[key] for key in shown}, replace(view, live=True))
         offered = {key: key in shown for key in panels}
         return Picture(to_png(image), image.width, offered)
 
-    def _paint(self, panels: dict[str, Panel], view: View) -> Image.Image:
+    def _render(self, panels: dict[str, Panel], view: View) -> Image.Image:
         (rows, columns), size = grid_shape(len(panels)), panel_size(len(panels))
         if (layout := (size, replace(view, switched={}))) != self._layout:
-            self._layout, self._tiles = layout, {}
+            self._layout, self._canvases = layout, {}
         width, height = (int(inches * DPI) for inches in size)
         image = Image.new("RGB", (columns * width, rows * height), "white")
         with style():
-            self._tiles = {key: self._tiles.get(key) or Tile(size) for key in panels}
-            for place, (key, tile) in enumerate(self._tiles.items()):
-                pixels = tile.paint(drawer_for(panels[key], self._data), self._data, view)
+            self._canvases = {key: self._canvases.get(key) or PanelCanvas(size) for key in panels}
+            for place, (key, canvas) in enumerate(self._canvases.items()):
+                pixels = canvas.render(plot_for(panels[key], self._data), self._data, view)
                 row, column = divmod(place, columns)
                 image.paste(Image.fromarray(pixels), (column * width, row * height))
         return image
 
-    def _feasible(self, view: View) -> View:
+    def _with_usable_axis(self, view: View) -> View:
         """A recorded loop may count no steps: then episodes take their place."""
-        stepless = self._data.episodes.length and not self._data.reach("steps")
+        stepless = self._data.episodes.length and not self._data.x_limit("steps")
         return replace(view, x="episodes") if view.x == "steps" and stepless else view
 
     def _choose(self, view: View) -> tuple[dict[str, Panel], list[str]]:
@@ -81,7 +79,7 @@ class Board:
         panels: dict[str, Panel] = {}
         for panel in [*wanted, *others]:
             title = title_of(panel)
-            if title in panels and isinstance(panel, Kind):
+            if title in panels and isinstance(panel, BuiltInPanel):
                 title += f" ({type(panel).__name__.lower()})"
             keys = (title if number == 1 else f"{title} ({number})" for number in count(1))
             panels[next(key for key in keys if key not in panels)] = panel
@@ -90,23 +88,25 @@ class Board:
 
 
 def default_panels(data: RunData) -> list[str]:
-    """The reward, the user's statistics, and then ours while there is room."""
+    """The reward, the user's statistics, and then the built-in ones while there is room."""
     sources = data.sources()
-    theirs = [name for name in data.episodes.columns if name not in COLUMNS["episodes"]]
+    custom = [name for name in data.episodes.columns if name not in COLUMNS["episodes"]]
     learned = [name for name, (table, _) in sources.items() if table is data.updates]
     if data.settings.get("recorded"):
-        ours = [SPEEDS] * any(row.get("speed") for row in data.status.workers)
-        names = [*["reward"] * ("reward" in sources), *theirs, *learned, *ours] or ["reward"]
+        speeds = [SPEEDS] * any(row.get("speed") for row in data.status.workers)
+        names = [*["reward"] * ("reward" in sources), *custom, *learned, *speeds] or ["reward"]
     else:
         losses = [name for name in learned if name.endswith("loss")]
-        if not losses and data.status.state not in ENDED:  # keep its place, lest the grid jump
+        if (
+            not losses and data.status.state not in ENDED
+        ):  # keep its place, so that the grid stays put
             losses = ["critic_loss"]
-        names = ["reward", *theirs, "q0", *losses, SPEEDS, TIMES]
+        names = ["reward", *custom, "q0", *losses, SPEEDS, TIMES]
     if "length" in sources and len(names) % 3:  # a place in the grid is free
-        names.insert(1 + len(theirs), "length")
-    return names[:ROOM]
+        names.insert(1 + len(custom), "length")
+    return names[:MOST_PANELS]
 
 
 def _names(data: RunData) -> list[str]:
-    names = [name for name in data.sources() if name not in _BOOKKEEPING]
+    names = list(data.statistics())
     return names if data.settings.get("recorded") else [*names, SPEEDS, TIMES]

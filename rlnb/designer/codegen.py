@@ -1,0 +1,97 @@
+"""The `rlnb.train` call that repeats a run, as text."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from rlnb.algorithms.settings import ALGORITHMS
+from rlnb.config.algorithm import AlgorithmConfig
+from rlnb.config.options import OPTIONS
+from rlnb.config.run import RunConfig
+from rlnb.config.when import When
+from rlnb.designer.variables import variable_of
+from rlnb.experiments.grouping import arguments_of
+from rlnb.store.code import Code
+
+_PINNED = ("steps", "seed", "n_envs", "workers")  # their defaults are drawn, or the machine's
+_LEFT_OUT = ("env", "algorithm", "env_kwargs", "cluster", "files", "detach")
+
+
+def call(config: RunConfig, objects: Mapping[str, Any] | None = None) -> str:
+    """The code for a run.
+
+    `objects` are those behind its pickles, where they are known: by "env", "env_kwargs", the name
+    of an algorithm's setting, or "callbacks 0" onwards.
+    """
+    writer = _Writer(objects or {})
+    lines = [writer.env(config.env), writer.algorithm(config.algorithm)]
+    if env_kwargs := writer.env_kwargs(config.env_kwargs):
+        lines.append(f"env_kwargs={env_kwargs!r}")
+    lines += [f"{name}={getattr(config, name):_}" for name in _PINNED]
+    for name, option in OPTIONS.items():
+        value = getattr(config, name)
+        if name not in (*_PINNED, *_LEFT_OUT) and value != option.check(name, option.default):
+            lines.append(f"{name}={writer.value(value, name)}")
+    if config.mode == "async":
+        writer.remarks.append("In async mode timing matters, so no two runs are quite the same.")
+    top = ["import rlnb", *sorted(writer.imports), "", *(f"# {r}" for r in writer.remarks)]
+    return "\n".join([*top, "run = rlnb.train(", *(f"    {line}," for line in lines), ")"])
+
+
+class _Writer:
+    """Writes arguments, and collects the imports and remarks that they need."""
+
+    def __init__(self, objects: Mapping[str, Any]) -> None:
+        self._objects = objects
+        self.imports: set[str] = set()
+        self.remarks: list[str] = []
+
+    def env(self, code: Code) -> str:
+        known = self._objects.get("env")
+        if isinstance(known, str) or code.value or re.search(r"-v\d+$", code.name):
+            return repr(known if isinstance(known, str) else code.name)
+        return self.value(code, "env")
+
+    def env_kwargs(self, code: Code) -> Any:
+        if code.pickled is None or "env_kwargs" in self._objects:
+            return self._objects.get("env_kwargs", code.value)
+        self.remarks.append("Check env_kwargs: the run keeps only the start of long values.")
+        return arguments_of({"name": code.name})
+
+    def algorithm(self, config: AlgorithmConfig) -> str:
+        built_in = ALGORITHMS.get(config.name)
+        # A subclass may have other defaults, so all its settings are written out.
+        defaults = {f.name: f.default for f in fields(built_in)} if built_in else {}
+        given = []
+        for name, value in config.values.items():
+            value = tuple(value) if isinstance(value, list) and name in defaults else value
+            if config.subclass or value != defaults[name]:
+                text = self.value(value, name) if isinstance(value, Code) else repr(value)
+                given.append(f"{name}={text}")
+        kind = config.subclass and self.value(config.subclass, "algorithm")
+        return f"{kind or f'rlnb.{config.label}'}({', '.join(given)})"
+
+    def value(self, value: Any, role: str) -> str:
+        if isinstance(value, When):
+            bound = f"below={value.below!r}" if value.above is None else f"above={value.above!r}"
+            return f"rlnb.When({value.name!r}, {bound}, window={value.window})"
+        if isinstance(value, tuple):
+            items = [self.value(item, f"{role} {place}") for place, item in enumerate(value)]
+            one_rule = len(value) == 1 and isinstance(value[0], When)
+            return items[0] if one_rule else f"[{', '.join(items)}]"
+        return self._code(value, role) if isinstance(value, Code) else repr(value)
+
+    def _code(self, code: Code, role: str) -> str:
+        if code.path:
+            module, _, name = code.path.partition(":")
+            module = "rlnb.envs" if module.startswith("rlnb.envs.") else module
+            self.imports.add(f"from {module} import {name.partition('.')[0]}")
+            return name
+        if code.pickled is None:
+            return repr(code.value)
+        if role in self._objects and (variable := variable_of(self._objects[role])):
+            return variable
+        name = code.name if code.name.isidentifier() else role.replace(" ", "_")
+        self.remarks.append(f"First let {name} be what this run had as its {role.split()[0]}.")
+        return name
