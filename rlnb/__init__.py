@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from rlnb._legacy.modules import install as _install_old_paths
+from rlnb._util.version import VERSION as _VERSION
 
-__version__ = "1.0.0"
+__version__ = _VERSION
 
 _install_old_paths()
 

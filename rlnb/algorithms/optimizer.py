@@ -51,7 +51,8 @@ class Optimizer:
         if self._max_norm and norm > self._max_norm:
             self._gradients *= self._max_norm / norm
         self._count += 1
-        # The kernel behind torch.optim.Adam(fused=True), whose first step takes 2 s to import.
+        # The kernel behind torch.optim.Adam(fused=True). For a small network, the public ways to
+        # call it take five times as long. A test holds it to torch's own Adam.
         torch._fused_adam_(
             [self.values],
             [self.gradients],

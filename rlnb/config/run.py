@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-import rlnb
 from rlnb._util.arguments import only_known
 from rlnb._util.processes import user_paths
+from rlnb._util.version import VERSION
 from rlnb.algorithms.settings import ALGORITHMS, check_fit
 from rlnb.config.algorithm import AlgorithmConfig, as_algorithm
 from rlnb.config.cluster import Cluster, Dask, cluster_to_json
@@ -97,7 +97,7 @@ def new_config(
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
     values |= {"directory": os.getcwd(), "paths": user_paths()}
-    return _resolved({**values, "created": timestamp(), "version": rlnb.__version__}, free_slots)
+    return _resolved({**values, "created": timestamp(), "version": VERSION}, free_slots)
 
 
 def resumed_config(

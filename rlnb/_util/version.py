@@ -1,0 +1,3 @@
+"""The version of rlnb."""
+
+VERSION = "1.0.0"
