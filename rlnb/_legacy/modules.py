@@ -33,6 +33,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "sweeping": ("experiments.sweep",),
     "widgets.designer": (),
     "widgets.designer.window": ("designer",),
+    "worker.building": ("worker.env_factory",),
     "worker.callbacks": ("stats.callbacks",),
 }
 

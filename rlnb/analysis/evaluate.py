@@ -13,7 +13,7 @@ from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import describe, difference
 from rlnb.stats.recorder import check_callbacks, check_track, unknown_track
 from rlnb.store.tables import COLUMNS
-from rlnb.worker.building import is_instance, make_env
+from rlnb.worker.env_factory import is_instance, make_env
 from rlnb.worker.guarded_env import GuardedEnv
 
 if TYPE_CHECKING:

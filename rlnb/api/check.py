@@ -15,7 +15,7 @@ from rlnb.config.run import RunConfig, new_config
 from rlnb.policy.actions import actions_of
 from rlnb.policy.spaces import Space, Unfit, build
 from rlnb.store.failure import Failed
-from rlnb.worker.building import Unsendable
+from rlnb.worker.env_factory import Unsendable
 from rlnb.worker.inspection import TRIALS, Finding, random_actions
 from rlnb.worker.launchers import as_subprocess
 from rlnb.worker.supervisor import Link, Supervised, ask
@@ -92,9 +92,9 @@ def ask_for_spaces(env: Any, options: dict[str, Any]) -> list[Space] | None:
 
     None if the environment cannot be built: `check` then says why.
     """
-    job = new_config(env, "ppo", options).for_workers()
+    config = new_config(env, "ppo", options).for_workers()
     with _worker(_STEP_TIMEOUT) as worker, suppress(Failed):
-        return list(map(build, ask(worker, "start", job, 0, {0: 0}, "check").spaces.values()))
+        return list(map(build, ask(worker, "start", config, 0, {0: 0}, "check").spaces.values()))
     return None
 
 

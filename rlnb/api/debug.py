@@ -30,11 +30,11 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
             f"a bad value within the first {MOST_REPLAYED:,} steps of an episode; a crash or a "
             "hang would take this process with it. print(run.failures[-1]) shows what is known."
         )
-    job = RunConfig.read(store).for_workers()
-    import_from(job.paths)
+    config = RunConfig.read(store).for_workers()
+    import_from(config.paths)
     try:
         evaluating = failure.env_index is None
-        guarded = job.player(failure.env_index or 0, Activity(), statistics=not evaluating)
+        guarded = config.guarded_env(failure.env_index or 0, Activity(), statistics=not evaluating)
     except Failed as failed:
         raise failed.__cause__ or failed from None
     try:

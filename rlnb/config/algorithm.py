@@ -11,7 +11,7 @@ from rlnb._util.wording import listing
 from rlnb.algorithms.fields import declared
 from rlnb.algorithms.settings import ALGORITHMS, BUILT_IN, Algorithm, OffPolicy, OnPolicy, name_of
 from rlnb.store.code import Code
-from rlnb.worker.building import Unsendable
+from rlnb.worker.env_factory import Unsendable
 
 
 def pack(name: str, value: Any, label: str | None = None) -> Code:

@@ -9,7 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlnb._util.arguments import only_known
 from rlnb.store.code import Code, import_object, name_of
-from rlnb.worker.building import (
+from rlnb.worker.env_factory import (
     Unsendable,
     find_spec,
     is_instance,

@@ -19,8 +19,8 @@ from rlnb.config.slurm import Slurm
 from rlnb.config.when import When
 from rlnb.store.code import Code
 from rlnb.store.folder import RunFolder, timestamp
-from rlnb.worker.building import is_instance
-from rlnb.worker.job import Job
+from rlnb.worker.config import WorkerConfig
+from rlnb.worker.env_factory import is_instance
 
 N_ENVS = 8
 FreeSlots = Callable[[str], int]  # asks the Dask scheduler at an address
@@ -61,8 +61,8 @@ class RunConfig(Options):
         """All of the user's code and values that the run holds."""
         return list(_codes(tuple(vars(self).values())))
 
-    def for_workers(self) -> Job:
-        return Job(
+    def for_workers(self) -> WorkerConfig:
+        return WorkerConfig(
             self.env,
             self.env_kwargs,
             self.callbacks,
@@ -72,13 +72,6 @@ class RunConfig(Options):
             self.on_error,
             self.paths,
         )
-
-    def __getitem__(self, name: str) -> Any:
-        """Only until every look-up by string has become an attribute."""
-        value = getattr(self, name)
-        if name == "algorithm":
-            return {"name": value.name, **value.values}
-        return _to_json(value, None) if name in ("cluster", "stop_when", "save_when") else value
 
 
 def new_config(

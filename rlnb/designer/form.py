@@ -7,6 +7,7 @@ from typing import Any
 
 import ipywidgets
 
+from rlnb._util import arguments
 from rlnb.widgets.controls import ROW
 from rlnb.widgets.markup import TONES, text
 
@@ -79,11 +80,7 @@ def literal(typed: str, several: bool = False) -> Any:
     typed = typed.strip()
     if not several and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", typed):
         typed = typed.replace(",", "")
-    words = {"true": True, "false": False, "none": None}
-    try:
-        value = words[typed.lower()] if typed.lower() in words else ast.literal_eval(typed)
-    except (ValueError, SyntaxError, TypeError):
-        return typed
+    value = arguments.literal(typed)
     return (value,) if several and isinstance(value, int) else value
 
 

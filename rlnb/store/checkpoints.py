@@ -13,7 +13,7 @@ import safetensors.numpy
 from rlnb.store.files import read_json, replace, write_json
 
 Arrays = dict[str, np.ndarray]
-Piece = dict[str, Any]  # a file's name and checksum; for a chunk also its "first" and "stop" rows
+FileEntry = dict[str, Any]  # a name and a checksum; for a chunk also its "first" and "stop" rows
 
 
 class Damaged(Exception):
@@ -25,7 +25,7 @@ class Checkpoint:
     number: int
     values: dict[str, Any]  # counters, generators and how far each table had got
     arrays: Arrays
-    chunks: list[Piece]
+    chunks: list[FileEntry]
 
 
 class Checkpoints:
@@ -37,13 +37,13 @@ class Checkpoints:
         stems = (path.stem for path in self._directory.glob("*.json"))
         return sorted((int(stem) for stem in stems if stem.isdigit()), reverse=True)
 
-    def add_chunk(self, first: int, stop: int, arrays: Arrays) -> Piece:
+    def add_chunk(self, first: int, stop: int, arrays: Arrays) -> FileEntry:
         """Write replay rows for the next checkpoint. A chunk never changes afterwards."""
-        piece = self._write(f"{self._next()}.replay-{first}", arrays)
-        return {**piece, "first": first, "stop": stop}
+        entry = self._write(f"{self._next()}.replay-{first}", arrays)
+        return {**entry, "first": first, "stop": stop}
 
     def save(
-        self, values: dict[str, Any], arrays: Arrays, chunks: list[Piece], after: int | None
+        self, values: dict[str, Any], arrays: Arrays, chunks: list[FileEntry], after: int | None
     ) -> int:
         """Write a checkpoint, and drop all others but the one that it comes `after`."""
         number = self._next()
@@ -61,29 +61,29 @@ class Checkpoints:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise Damaged(f"{number}.json cannot be read") from error
 
-    def read(self, piece: Piece) -> Arrays:
-        return safetensors.numpy.load(self._checked(piece))
+    def read(self, entry: FileEntry) -> Arrays:
+        return safetensors.numpy.load(self._checked(entry))
 
-    def intact(self, piece: Piece) -> bool:
+    def intact(self, entry: FileEntry) -> bool:
         try:
-            self._checked(piece)
+            self._checked(entry)
         except Damaged:
             return False
         return True
 
-    def _checked(self, piece: Piece) -> bytes:
+    def _checked(self, entry: FileEntry) -> bytes:
         try:
-            data = (self._directory / Path(piece["file"]).name).read_bytes()
+            data = (self._directory / Path(entry["file"]).name).read_bytes()
         except FileNotFoundError:
-            raise Damaged(f"{piece['file']} is missing") from None
-        if zlib.crc32(data) != piece["crc32"]:
-            raise Damaged(f"{piece['file']} does not match its checksum")
+            raise Damaged(f"{entry['file']} is missing") from None
+        if zlib.crc32(data) != entry["crc32"]:
+            raise Damaged(f"{entry['file']} does not match its checksum")
         return data
 
     def _next(self) -> int:
         return max(self.numbers(), default=0) + 1
 
-    def _write(self, stem: str, arrays: Arrays) -> Piece:
+    def _write(self, stem: str, arrays: Arrays) -> FileEntry:
         data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
         replace(self._directory / f"{stem}.safetensors", data, durable=True)
         return {"file": f"{stem}.safetensors", "crc32": zlib.crc32(data)}
@@ -100,4 +100,4 @@ class Checkpoints:
         yield f"{number}.json"
         with suppress(OSError, ValueError, KeyError):
             manifest = read_json(self._directory / f"{number}.json")
-            yield from (piece["file"] for piece in [manifest["state"], *manifest["chunks"]])
+            yield from (entry["file"] for entry in [manifest["state"], *manifest["chunks"]])

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from rlnb.algorithms.core import Learner, Replay
-from rlnb.store.checkpoints import Checkpoint, Checkpoints, Damaged, Piece
+from rlnb.store.checkpoints import Checkpoint, Checkpoints, Damaged, FileEntry
 from rlnb.store.failure import Failed, Failure
 
 SAVED_STATUS = (
@@ -26,7 +26,7 @@ class Checkpointer:
         self.note = ""
         self.found = self._find()
         self._last = self.found.number if self.found else None
-        self._chunks: list[Piece] = []
+        self._chunks: list[FileEntry] = []
 
     def _find(self) -> Checkpoint | None:
         damage, partial = [], None
@@ -85,7 +85,7 @@ class Checkpointer:
         self._last = self._store.save({**values, "learner": state}, arrays, chunks, self._last)
         self._chunks = chunks
 
-    def _with_new_rows(self, replay: Replay) -> list[Piece]:
+    def _with_new_rows(self, replay: Replay) -> list[FileEntry]:
         chunks = [chunk for chunk in self._chunks if chunk["stop"] > replay.first]
         first = chunks[-1]["stop"] if chunks else replay.first
         with ThreadPoolExecutor(_WRITERS) as writers:

@@ -15,7 +15,7 @@ from rlnb.policy.spec import PolicySpec
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker import agreement
 from rlnb.worker.collector import Fragment, gave_up
-from rlnb.worker.job import Job, Spaces
+from rlnb.worker.config import Spaces, WorkerConfig
 from rlnb.worker.service import Hello, check_same_spaces
 from rlnb.worker.supervisor import Link, Lost
 
@@ -56,7 +56,7 @@ class _Slot:
             self.link.cancel()
         episodes = {index: pool.episodes[index] for index in self.env_indices}
         attempt = f"{pool.attempt}.{self.row['restarts']}"
-        hello: Hello = self._ask("start", pool.job, self.number, episodes, attempt)
+        hello: Hello = self._ask("start", pool.config, self.number, episodes, attempt)
         self.row.update(host=hello.host, pid=hello.pid)
         self._spaces = hello.spaces
         return hello.spaces
@@ -109,7 +109,7 @@ class _Slot:
                     self.agree()
                 return self._ask(method, *arguments) if again or losses == 1 else None
             except Lost as lost:
-                if self._pool.job.on_error == "stop" or self._pool.closing:
+                if self._pool.config.on_error == "stop" or self._pool.closing:
                     raise
                 if losses == PATIENCE:
                     raise Failed(gave_up(lost.failure, PATIENCE)) from None
@@ -137,7 +137,7 @@ class Pool:
 
     def __init__(
         self,
-        job: Job,
+        config: WorkerConfig,
         workers: int,
         episodes: list[int],
         attempt: int,
@@ -153,7 +153,7 @@ class Pool:
             report: Takes a failure that training survives, from any thread.
             check: Called during every wait, to raise if the run is to end.
         """
-        self.job, self.episodes, self.attempt = job, episodes, attempt
+        self.config, self.episodes, self.attempt = config, episodes, attempt
         self.open_link, self.report, self._check = open_link, report, check
         self.closing = False
         # In blocks, so that fragments side by side are in the order of the environments.

@@ -22,9 +22,9 @@ from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat, Stop
 from rlnb.trainer.loop import Loop
 from rlnb.trainer.pool import Pool
+from rlnb.worker.config import Spaces, load_code
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import derive_seed
-from rlnb.worker.job import Spaces, load_code
 from rlnb.worker.launchers import on_loky
 from rlnb.worker.service import check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from rlnb._util.arguments import whole
 from rlnb.figures.episode import MOST_LINES, Signal, Trajectory, compress_frame
-from rlnb.worker.building import make_env
+from rlnb.worker.env_factory import make_env
 
 DEFAULT_FPS = 20.0
 

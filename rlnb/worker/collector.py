@@ -13,6 +13,7 @@ from rlnb.policy.experience import Experience
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker.activity import Activity, Doing
+from rlnb.worker.config import WorkerConfig
 from rlnb.worker.guarded_env import (
     BadAction,
     Cancelled,
@@ -21,7 +22,6 @@ from rlnb.worker.guarded_env import (
     derive_seed,
     guarded_actions,
 )
-from rlnb.worker.job import Job
 
 PATIENCE = 20  # failures of one environment in a row, with no progress between
 PROGRESS = 100  # good steps that count as progress, as a finished episode does
@@ -38,14 +38,19 @@ class Fragment(NamedTuple):
 class Collector:
     def __init__(
         self,
-        job: Job,
+        config: WorkerConfig,
         first_episodes: dict[int, int],
         attempt: str,
         activity: Activity,
         report: Callable[[Failure], None],
     ) -> None:
         """`attempt` differs after a resume or a restart, so that no seed is used twice."""
-        self._job, self._attempt, self._activity, self._report = job, attempt, activity, report
+        self._config, self._attempt, self._activity, self._report = (
+            config,
+            attempt,
+            activity,
+            report,
+        )
         self.players: list[GuardedEnv] = []
         self._first_episodes = first_episodes
         self._rngs = [np.random.default_rng(self._seed("explore", i)) for i in first_episodes]
@@ -54,7 +59,7 @@ class Collector:
 
     def build(self) -> None:
         for index, episode in self._first_episodes.items():
-            self.players.append(self._job.player(index, self._activity))
+            self.players.append(self._config.guarded_env(index, self._activity))
             self.players[-1].episode = episode - 1
 
     def collect(self, policy: PolicySpec, steps: int) -> Fragment:
@@ -153,7 +158,7 @@ class Collector:
                 self._survive(error, column)
             with suppress(Exception):  # one that cannot even reset is replaced
                 player.env.close()
-            self.players[column] = self._job.player(player.index, self._activity)
+            self.players[column] = self._config.guarded_env(player.index, self._activity)
             self.players[column].episode = player.episode
 
     def _start_over(
@@ -176,7 +181,7 @@ class Collector:
         """Record a failure and return, or raise `Failed` if the run is not to go on."""
         player = self.players[column]
         failure = player.diagnose(error)
-        if self._job.on_error == "stop":
+        if self._config.on_error == "stop":
             raise Failed(failure) from None
         progressed = player.recorder.length >= PROGRESS
         self._streaks[column] = 1 if progressed else self._streaks[column] + 1
@@ -190,7 +195,7 @@ class Collector:
         return {name: max(hints[name] for hints in unseen) for name in names}
 
     def _seed(self, *parts: int | str) -> int:
-        return derive_seed(self._job.seed, self._attempt, *parts)
+        return derive_seed(self._config.seed, self._attempt, *parts)
 
 
 def gave_up(failure: Failure, times: int) -> Failure:

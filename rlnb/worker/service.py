@@ -21,9 +21,9 @@ from rlnb.store.failure import Failed, Failure
 from rlnb.worker import agreement, handshake
 from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.collector import Collector, Fragment
+from rlnb.worker.config import Spaces, WorkerConfig, spaces_of
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import Cancelled, GuardedEnv, derive_seed
-from rlnb.worker.job import Job, Spaces, spaces_of
 
 
 class Hello(NamedTuple):
@@ -44,12 +44,14 @@ class Worker:
         self._evaluator: GuardedEnv | None = None
         self._survived: list[Failure] = []
 
-    def start(self, job: Job, worker: int, first_episodes: dict[int, int], attempt: str) -> Hello:
-        self._job = job
-        import_from(job.paths)
-        _seed_globals(seed := derive_seed(job.seed, attempt, "worker", worker))
+    def start(
+        self, config: WorkerConfig, worker: int, first_episodes: dict[int, int], attempt: str
+    ) -> Hello:
+        self._config = config
+        import_from(config.paths)
+        _seed_globals(seed := derive_seed(config.seed, attempt, "worker", worker))
         self._collector = Collector(
-            job, first_episodes, attempt, self._activity, self._survived.append
+            config, first_episodes, attempt, self._activity, self._survived.append
         )
         self._collector.build()
         if "torch" in sys.modules:
@@ -69,16 +71,16 @@ class Worker:
         acting, results = pickle.loads(policy), {}
         with _globals_kept():
             if (player := self._evaluator) is None:
-                player = self._evaluator = self._job.player(-1, self._activity, False)
+                player = self._evaluator = self._config.guarded_env(-1, self._activity, False)
                 _common_spaces([*self._collector.players, player])
             for episode in episodes:
                 player.episode = episode - 1
-                _seed_globals(seed := derive_seed(self._job.seed, "evaluation", episode))
+                _seed_globals(seed := derive_seed(self._config.seed, "evaluation", episode))
                 try:
                     player.play(acting, seed, most_steps)
                     results[episode] = player.recorder.reward, player.recorder.length
                 except (Exception, SystemExit) as error:
-                    if self._job.on_error == "stop":
+                    if self._config.on_error == "stop":
                         raise Failed(player.diagnose(error)) from None
                     self._survived.append(player.diagnose(error))
         return results

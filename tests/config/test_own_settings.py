@@ -70,7 +70,8 @@ def test_compare_labels_it_by_its_class(swept, tmp_path):
 def test_a_resume_keeps_it_also_on_a_cluster(swept, tmp_path):
     pytest.importorskip("distributed")
     run = rlnb.Run(shutil.copytree(swept.runs[1].folder, tmp_path / "run"))
-    with dask_cluster(workers=1, threads=1, folder=tmp_path) as client:
+    kept = pytest.warns(UserWarning, match="keeps its learner=GentleLearner")
+    with dask_cluster(workers=1, threads=1, folder=tmp_path) as client, kept:
         run.resume(96, algorithm=rlnb.A2C(learning_rate=1e-4), cluster=client, show=False)
     algorithm = run.settings["algorithm"]
     assert (algorithm["class"]["name"], algorithm["learning_rate"]) == ("Gentle", 1e-4)

@@ -8,7 +8,7 @@ from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import build
 from rlnb.worker.activity import Activity
 from rlnb.worker.collector import Collector
-from rlnb.worker.job import spaces_of
+from rlnb.worker.config import spaces_of
 
 
 class Serial:

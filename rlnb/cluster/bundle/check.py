@@ -6,17 +6,19 @@ from dataclasses import replace
 from rlnb.cluster.bundle import versions
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker import inspection
+from rlnb.worker.config import WorkerConfig
 from rlnb.worker.guarded_env import GuardedEnv
-from rlnb.worker.job import Job
 from rlnb.worker.supervisor import Link, ask
 
 _TRIES = 3  # an environment that fails now and then is for on_error to deal with
 
 
-def check_node(link: Link, job: Job, expected: versions.Versions, node: str) -> Failure | None:
+def check_node(
+    link: Link, config: WorkerConfig, expected: versions.Versions, node: str
+) -> Failure | None:
     """Have the worker import, build and step. A failure names the node."""
     try:
-        ask(link, "start", job, 0, {0: 0}, "trial")
+        ask(link, "start", config, 0, {0: 0}, "trial")
         found = ask(link, "inspect", _loaded_versions)
         if failure := versions.mismatch(expected, found, node):
             return failure

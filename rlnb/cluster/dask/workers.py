@@ -160,8 +160,8 @@ class DaskWorkers:
             link.send_file(self._folder.path / FILES, name)
         with node.lock:  # the node's other workers wait, or they might fail without naming it
             if not node.done:
-                job = self._config.for_workers()
-                node.failure = check_node(link, job, self._bundle.versions, link.node)
+                config = self._config.for_workers()
+                node.failure = check_node(link, config, self._bundle.versions, link.node)
                 node.done = True
                 link.send("end_worker")
         if node.failure:

@@ -20,7 +20,7 @@ def is_instance(env: Any) -> bool:
 
 
 def make_after_registering(specs: list[dict[str, Any]], factory: Any, /, **kwargs: Any) -> Any:
-    """Run folders name this function in their pickles, so it stays where it is."""
+    """Run folders name this function in their pickles, so it must keep its name."""
     for spec in specs:
         gymnasium.registry.setdefault(spec["id"], EnvSpec(**spec))
     return factory(**kwargs)

@@ -9,15 +9,15 @@ from rlnb.stats.recorder import Track
 from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Source
 from rlnb.worker.activity import Activity, Doing
-from rlnb.worker.building import is_instance, make_env
 from rlnb.worker.diagnosis import diagnose
+from rlnb.worker.env_factory import is_instance, make_env
 from rlnb.worker.guarded_env import GuardedEnv, derive_seed
 
 Spaces = dict[str, Description]
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerConfig:
     env: Code
     env_kwargs: Code
     callbacks: tuple[Code, ...]
@@ -27,7 +27,7 @@ class Job:
     on_error: str
     paths: list[str]  # where the user's modules are
 
-    def player(self, index: int, activity: Activity, statistics: bool = True) -> GuardedEnv:
+    def guarded_env(self, index: int, activity: Activity, statistics: bool = True) -> GuardedEnv:
         """A new environment with its own callbacks. Raises `Failed`."""
         activity.note(Doing.BUILDING, index)
         source, kwargs = _load(self.env, "env"), _load(self.env_kwargs, "env_kwargs")
