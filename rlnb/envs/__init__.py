@@ -1,8 +1,9 @@
-"""Environments from plant models (`ODEEnv`, `FMUEnv`) and demo tasks (`Maze`, `SteeringRobot`)."""
+"""Environments from plant models (`ODEEnv`, `FMUEnv`) and three demo tasks."""
 
 from rlnb.envs.fmu import FMUEnv
 from rlnb.envs.maze import Maze
 from rlnb.envs.ode import ODEEnv
 from rlnb.envs.robot import SteeringRobot
+from rlnb.envs.tank import HeatedTank
 
-__all__ = ["FMUEnv", "Maze", "ODEEnv", "SteeringRobot"]
+__all__ = ["FMUEnv", "HeatedTank", "Maze", "ODEEnv", "SteeringRobot"]

@@ -1,5 +1,6 @@
 """Checks of the arguments that only environments take."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,29 @@ def limit_pairs(limits: Any) -> Array:
                 "Each pair is (low, high): both finite, and low below high."
             )
     return pairs.reshape(-1, 2)
+
+
+def choice_rows(choices: Any) -> Array:
+    """One row of values for each choice."""
+    values = vector("action_choices", choices)
+    if np.ndim(choices) not in (1, 2) or len(choices) < 2 or not values.size:
+        raise ValueError(
+            "action_choices must list two or more choices, each with a value for every input, "
+            f"such as [0, 1] or [(0, 0), (1, 0), (0, 5)], not {choices!r}."
+        )
+    if not (np.abs(values) < LARGEST).all():
+        raise ValueError(f"action_choices must hold finite numbers, not {choices!r}.")
+    return values.reshape(len(choices), -1)
+
+
+def names_for(what: str, given: Sequence[str] | None, size: int) -> list[str]:
+    """A name for each element of the state, action or observation. By default, numbered ones."""
+    if given is None:
+        return [f"{what}_{index}" for index in range(size)]
+    names = [given] if isinstance(given, str) else [str(name) for name in given]
+    if len(names) != size:
+        raise ValueError(f"{what}_names has {len(names)} name(s), but the {what} has {size}.")
+    return names
 
 
 def picture_mode(render_mode: str | None) -> str | None:

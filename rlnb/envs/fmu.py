@@ -2,26 +2,29 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rlnb._util.wording import listing, suggest
-from rlnb.envs.arguments import LARGEST, Array, limit_pairs
+from rlnb.envs.arguments import LARGEST, Array, choice_rows, limit_pairs, vector
 from rlnb.envs.fmu_description import NOT_NUMBERS, Description, Variable, describe
 from rlnb.envs.fmu_session import Session
 from rlnb.envs.fmu_unit import UnitError, Values
+from rlnb.envs.labels import element_names
 from rlnb.envs.plant import Hook, Plant
+from rlnb.envs.signals import SignalSource, draw, prepare, values_at
 
 Outputs = dict[str, Any]
 StartValues = Mapping[str, Any]
 
 
 class FMUEnv(Plant[Outputs]):
-    """An environment from an FMI 2.0 or 3.0 co-simulation unit. Needs rlnb's `fmu` extra.
+    """An environment from an FMI 2.0 or 3.0 unit. Needs rlnb's `fmu` extra.
 
         env = FMUEnv(
             "tank.fmu",
@@ -38,28 +41,35 @@ class FMUEnv(Plant[Outputs]):
 
     Args:
         path: The .fmu file.
-        inputs: The variables that the action sets, in order. By default, all inputs.
-        outputs: The variables to read, of any causality. By default, all outputs.
+        inputs: The inputs and tunable parameters that the action sets, in order. By default, all
+            inputs that no signal drives. A bus's name stands for all its members.
+        outputs: The variables or buses to read, of any causality. By default, all outputs.
         start_values: Parameters and start values by name, or a function that draws such a dict
             from a NumPy generator for each episode.
         action_limits: {input: (low, high)}, or one pair for each element of the action.
             By default, the inputs' min and max in the model description.
+        action_choices: In place of `action_limits`, the values that the action chooses among.
         sample_time: Seconds from one action to the next.
         reward: Returns the reward for the sample.
         observe: Returns what the agent sees. By default, the outputs in order. It is called
             once with all outputs at 1, to learn the size of its result.
         terminate: Returns True to end the episode. The unit can end it too.
         info: Returns a dict of statistics.
+        signals: As for `ODEEnv`. One that is named like an input or a tunable parameter drives it.
         max_steps: The episode is truncated after this many samples.
         delay: Samples that an action takes to reach the plant. Those on their way are appended
             to the observation.
         reload: Load the unit anew for every episode. Only for a unit whose reset reports success
             but keeps old state; one whose reset fails is reloaded anyway.
+        observation_names: A name for each element of `observe`'s result.
+        units: {name: unit}, besides those in the model description. Nothing is converted.
 
     Attributes:
         t: The unit's time in seconds.
         state: The outputs by name.
     """
+
+    _start_option = "start_values"
 
     def __init__(
         self,
@@ -69,38 +79,58 @@ class FMUEnv(Plant[Outputs]):
         outputs: Sequence[str] | None = None,
         start_values: StartValues | Callable[[np.random.Generator], StartValues] | None = None,
         action_limits: Mapping[str, tuple[ArrayLike, ArrayLike]] | ArrayLike | None = None,
+        action_choices: ArrayLike | None = None,
         sample_time: float,
-        reward: Hook[Outputs, float],
-        observe: Hook[Outputs, ArrayLike] | None = None,
-        terminate: Hook[Outputs, bool] | None = None,
-        info: Hook[Outputs, Mapping[str, Any]] | None = None,
+        reward: Hook[float],
+        observe: Hook[ArrayLike] | None = None,
+        terminate: Hook[bool] | None = None,
+        info: Hook[Mapping[str, Any]] | None = None,
+        signals: SignalSource | None = None,
         max_steps: int = 200,
         delay: int = 0,
         reload: bool = False,
+        observation_names: Sequence[str] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
         given = Path(path).expanduser()
         # As text, because a Path that was pickled on Windows does not load on a Linux cluster.
         self._paths = given.as_posix(), given.absolute().as_posix()
         self._model = model = describe(given)
+        if inputs is None:
+            driven = draw(prepare(signals), np.random.default_rng(0))
+            inputs = [name for name in model.inputs if name not in driven]
         self._inputs = _inputs(model, inputs)
-        self._outputs = _signals(model, "outputs", model.outputs if outputs is None else outputs)
+        self._outputs = _variables(model, "output", model.outputs if outputs is None else outputs)
         self._start_values = {} if start_values is None else start_values
         self._reload = reload
         self._session: Session | None = None
         self._draw(np.random.default_rng(0))  # So that a wrong name is reported now.
+        if action_choices is None:
+            action_limits = _limits(self._inputs, {} if action_limits is None else action_limits)
+        else:
+            _check_width(
+                "Each of the action_choices", "value", choice_rows(action_choices).T, self._inputs
+            )
         super().__init__(
             {output.name: output.decode(np.ones(output.size)) for output in self._outputs},
-            action_limits=_limits(self._inputs, {} if action_limits is None else action_limits),
+            action_limits=cast(ArrayLike | None, action_limits),
+            action_choices=action_choices,
             sample_time=sample_time,
             reward=reward,
             observe=observe,
             terminate=terminate,
             info=info,
+            signals=signals,
             max_steps=max_steps,
             delay=delay,
             start_time=model.start_time,
         )
         _check_sample_time(model, self.sample_time)
+        self._check_signals(())
+        ports = [*self._inputs, *self._outputs, *self._driven()]
+        all_units = {port.name: port.unit for port in ports if port.unit} | dict(units or {})
+        states, actions = _element_names(self._outputs), _element_names(self._inputs)
+        self._set_names(states, actions, observation_names, all_units)
 
     def close(self) -> None:
         """Free the unit and remove its unpacked files. A later `reset()` loads it again."""
@@ -113,6 +143,9 @@ class FMUEnv(Plant[Outputs]):
 
     def _draw(self, rng: np.random.Generator) -> Values:
         given = self._start_values(rng) if callable(self._start_values) else self._start_values
+        return self._encode_start(given)
+
+    def _encode_start(self, given: Any) -> Values:
         if not isinstance(given, Mapping) or any(map(callable, given.values())):
             raise TypeError(
                 "start_values must be a dict of names and values, or a function that draws one, "
@@ -136,10 +169,15 @@ class FMUEnv(Plant[Outputs]):
                 )
         return session
 
-    def _start(self) -> None:
+    def _start(self, given: Any) -> None:
         if self._session is None:
             self._session = self._unpack()
-        values = self._draw(self.np_random)
+        chosen = self._draw(self.np_random) | self._encode_start({} if given is None else given)
+        # The unit starts with the action that the hooks are told of.
+        values = self._split(self._held) | chosen | self._signal_inputs()
+        self._previous = self._held = np.concatenate(
+            [values[v.name] for v in self._inputs], dtype=float
+        )
         try:
             unit = self._session.fresh_unit(self._reload)
         except UnitError as error:
@@ -150,11 +188,67 @@ class FMUEnv(Plant[Outputs]):
         except UnitError as error:
             fix = f"Check the start values: {values}."
             raise self._failure(f"could not start at t = {self.t:g} s", error, fix) from None
+        self._check_start(outputs, values)
         self._read(outputs, self.t)
+
+    def _check_start(self, outputs: Values, values: Values) -> None:
+        bad = [
+            f"{name!r} is {listing(numbers)}"
+            for name, numbers in outputs.items()
+            if _blown(numbers)
+        ]
+        if not bad:
+            return
+        unset = [repr(name) for name in self._model.inputs if name not in values]
+        inputs = f"These inputs had no start value, and kept the unit's: {listing(unset)}. "
+        raise RuntimeError(
+            f"At the start of {self._model.name}, before any step, {listing(bad)}. "
+            + (inputs if unset else "")
+            + f"The values given were {values}. The unit may divide by an input at 0, or take its "
+            "logarithm. Set such inputs with start_values or signals, or leave this output out."
+        )
+
+    def _check_signals(self, added: Collection[str]) -> None:
+        model = self._model
+        is_read = any("signals" in extras for extras in self._extras.values())
+        for name in self._signals:
+            if variable := model.variables.get(name):
+                _check_driven(variable, self._inputs)
+            elif name in added or not is_read:
+                raise ValueError(
+                    f"The signal {name!r} would do nothing: it is no input of {model.name}, and "
+                    + (
+                        "not among the plant's signals. "
+                        if is_read
+                        else "no hook takes `signals`. "
+                    )
+                    + suggest(name, [n for n in (*model.inputs, *self._signals) if n != name])
+                )
+        self._signal_inputs()  # So that a wrong shape is reported now.
+
+    def _driven(self) -> list[Variable]:
+        return [self._model.variables[n] for n in self._signals if n in self._model.variables]
+
+    def _signal_inputs(self) -> Values:
+        inputs = {}
+        for variable in self._driven():
+            name = variable.name
+            numbers = vector(name, values_at({name: self._signals[name]}, self.t)[name])
+            if numbers.size != variable.size:
+                raise ValueError(
+                    f"The signal {name!r} has {numbers.size} element(s) at t = {self.t:g} s, but "
+                    f"that variable of {self._model.name} has {variable.size}."
+                )
+            inputs[name] = variable.encode(numbers)
+        return inputs
+
+    def _named_state(self) -> dict[str, Any]:
+        return dict(self.state)
 
     def _advance(self, action: Array) -> bool:
         assert self._session is not None
-        inputs, names = self._split(action), [output.name for output in self._outputs]
+        inputs = self._split(action) | self._signal_inputs()
+        names = [output.name for output in self._outputs]
         try:
             outputs, ended = self._session.unit.step(self.t, self.sample_time, inputs, names)
         except UnitError as error:
@@ -179,7 +273,7 @@ class FMUEnv(Plant[Outputs]):
 
     def _read(self, outputs: Values, t: float) -> None:
         for name, numbers in outputs.items():
-            if not all(abs(number) < LARGEST for number in numbers):
+            if _blown(numbers):
                 raise RuntimeError(
                     f"{name!r} of {self._model.name} blew up at t = {t:g} s: it is "
                     f"{listing(numbers)}. If the plant is unstable, end the episode sooner with "
@@ -196,8 +290,17 @@ class FMUEnv(Plant[Outputs]):
         return RuntimeError(f"{self._model.name} {what}. {cause.rstrip('.')}.\n{log}\n{fix}")
 
 
-def _signals(model: Description, argument: str, names: Iterable[str]) -> list[Variable]:
-    names = [names] if isinstance(names, str) else list(names)
+def _blown(numbers: list[Any]) -> bool:
+    return not all(abs(number) < LARGEST for number in numbers)
+
+
+def _element_names(variables: list[Variable]) -> list[str]:
+    return [name for v in variables for name in element_names(v.name, v.shape)]
+
+
+def _variables(model: Description, causality: str, given: Iterable[str]) -> list[Variable]:
+    argument, given = f"{causality}s", [given] if isinstance(given, str) else given
+    names = [member for name in given for member in model.members(name, causality)]
     if not names:
         raise ValueError(f"{argument} must name at least one variable of {model.name}.")
     variables = [model.find(name, argument) for name in names]
@@ -211,34 +314,52 @@ def _signals(model: Description, argument: str, names: Iterable[str]) -> list[Va
     return variables
 
 
-def _inputs(model: Description, names: Sequence[str] | None) -> list[Variable]:
-    variables = _signals(model, "inputs", model.inputs if names is None else names)
+def _inputs(model: Description, names: Sequence[str]) -> list[Variable]:
+    variables = _variables(model, "input", names)
     for variable in variables:
-        if variable.causality != "input":
+        if not variable.drivable:
             raise ValueError(
-                f"{variable.name!r} is not an input of {model.name}: its causality is "
-                f"{variable.causality!r}. {suggest(variable.name, model.inputs)}"
+                f"{variable.name!r} is not an input or a tunable parameter of {model.name}: its "
+                f"causality is {variable.causality!r}. {suggest(variable.name, model.inputs)}"
             )
     return variables
 
 
+def _check_driven(variable: Variable, actions: list[Variable]) -> None:
+    if not variable.drivable or variable.kind in NOT_NUMBERS:
+        raise ValueError(
+            f"The signal {variable.name!r} is named like a variable that it cannot drive, of "
+            f"causality {variable.causality!r}. Rename the signal, or use start_values for a "
+            "parameter that stays fixed."
+        )
+    if {*_element_names([variable])} & {*_element_names(actions)}:
+        raise ValueError(
+            f"Both the action and a signal would set {variable.name!r}. Leave it out of one of "
+            "`inputs` and `signals`."
+        )
+
+
+def _check_width(subject: str, noun: str, rows: Array, inputs: list[Variable]) -> None:
+    if len(rows) != (size := sum(variable.size for variable in inputs)):
+        raise ValueError(
+            f"{subject} has {len(rows)} {noun}(s), but the action has {size} element(s), "
+            f"for {listing(variable.name for variable in inputs)}."
+        )
+
+
 def _limits(inputs: list[Variable], given: Any) -> Array:
-    names = [variable.name for variable in inputs]
     if not isinstance(given, Mapping):
-        pairs, size = limit_pairs(given), sum(variable.size for variable in inputs)
-        if len(pairs) != size:
-            raise ValueError(
-                f"action_limits has {len(pairs)} pair(s), but the action has {size} element(s), "
-                f"for {listing(names)}."
-            )
+        pairs = limit_pairs(given)
+        _check_width("action_limits", "pair", pairs, inputs)
         return pairs
-    for name in given:
-        if name not in names:
+    names, limits = [variable.name for variable in inputs], dict[str, Any]()
+    for key in sorted(given, key=lambda key: len(str(key))):  # A member overrules its bus.
+        if not (members := [name for name in names if f"{name}.".startswith(f"{key}.")]):
             raise ValueError(
-                f"action_limits names {name!r}, which is not among the inputs. "
-                + suggest(name, names)
+                f"action_limits names {key!r}, which is not among the inputs. {suggest(key, names)}"
             )
-    return np.concatenate([_limits_of(variable, given.get(variable.name)) for variable in inputs])
+        limits |= dict.fromkeys(members, given[key])
+    return np.concatenate([_limits_of(variable, limits.get(variable.name)) for variable in inputs])
 
 
 def _limits_of(variable: Variable, given: Any) -> Array:
@@ -263,11 +384,13 @@ def _limits_of(variable: Variable, given: Any) -> Array:
 
 
 def _check_sample_time(model: Description, sample_time: float) -> None:
-    if not model.fixed_step:
+    if not (step := model.fixed_step or model.internal_step):
         return
-    nearest = max(1, round(sample_time / model.fixed_step)) * model.fixed_step
-    if not math.isclose(nearest, sample_time, rel_tol=1e-6):
-        raise ValueError(
-            f"sample_time is {sample_time:g} s, but {model.name} moves in fixed steps of "
-            f"{model.fixed_step:g} s. Use a multiple of that, such as {nearest:g}."
-        )
+    nearest = max(1, round(sample_time / step)) * step
+    if math.isclose(nearest, sample_time, rel_tol=1e-6):
+        return
+    fact = f"sample_time is {sample_time:g} s, but {model.name} moves in fixed steps of {step:g} s"
+    fix = f"Use a multiple of that, such as {nearest:g}."
+    if model.fixed_step:
+        raise ValueError(f"{fact}. {fix}")
+    warnings.warn(f"{fact}, it says, so its outputs may lag by up to a step. {fix}", stacklevel=3)

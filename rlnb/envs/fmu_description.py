@@ -17,7 +17,7 @@ from rlnb.envs.arguments import vector
 ELEMENT = re.compile(r"(.+)\[(\d+(?:, ?\d+)*)\]")
 FLOATS = ("Real", "Float32", "Float64")
 NOT_NUMBERS = ("String", "Binary", "Clock")
-EXPORT_AGAIN = "Export it again as an FMI 2.0 or 3.0 co-simulation unit."
+EXPORT_AGAIN = "Export it again as an FMI 2.0 or 3.0 co-simulation or model-exchange unit."
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,17 @@ class Variable:
     shape: tuple[int, ...]
     low: tuple[float, ...]  # One limit for each reference.
     high: tuple[float, ...]
+    tunable: bool = False  # Whether it is a parameter that may change during a simulation.
+    unit: str = ""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def drivable(self) -> bool:
+        """Whether an action or a signal may set it."""
+        return self.causality == "input" or self.tunable
 
     def encode(self, numbers: Iterable[float]) -> list[Any]:
         """Numbers in the type that the unit's setter takes."""
@@ -81,10 +88,15 @@ class Description:
     once_per_process: bool
     start_time: float
     tolerance: float | None
-    fixed_step: float | None
+    fixed_step: float | None  # What a sample time must be a multiple of.
     variables: dict[str, Variable]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    internal_step: float | None = None  # The solver's, in a unit that takes any sample time.
+    model_exchange: bool = False
+    n_states: int = 0
+    n_event_indicators: int = 0
+    needs_completed_step: bool = False
 
     def find(self, name: str, argument: str) -> Variable:
         if name not in self.variables:
@@ -93,6 +105,13 @@ class Description:
                 + suggest(name, self.variables)
             )
         return self.variables[name]
+
+    def members(self, name: str, causality: str) -> list[str]:
+        """The names in the bus `name`, or else that name alone."""
+        if name in self.variables:
+            return [name]
+        ports = self.inputs if causality == "input" else self.outputs
+        return [port for port in ports if port.startswith(f"{name}.")] or [name]
 
 
 def describe(path: Path) -> Description:
@@ -110,13 +129,14 @@ def describe(path: Path) -> Description:
             f"The modelDescription.xml in {path} cannot be read: {error}. {EXPORT_AGAIN}"
         ) from error
     _check_interface(path, model)
-    version, interface = int(model.fmiVersion[0]), model.coSimulation
+    version, interface = int(model.fmiVersion[0]), model.coSimulation or model.modelExchange
     platform = fmpy.platform if version == 2 else fmpy.platform_tuple
     _check_binary(path, files, platform, interface.modelIdentifier + fmpy.sharedLibraryExtension)
     declared = [_variable(entry, version) for entry in model.modelVariables]
     # An FMI 3.0 alias is a second name for a variable, not a second variable.
     originals = {entry.name for entry in model.modelVariables if not entry.alias}
     signals = [v for v in declared if v.name in originals and v.kind not in NOT_NUMBERS]
+    step, takes_any_step = _solver_step(model)
     return Description(
         name=path.name,
         version=version,
@@ -125,11 +145,28 @@ def describe(path: Path) -> Description:
         once_per_process=bool(interface.canBeInstantiatedOnlyOncePerProcess),
         start_time=_number(model.defaultExperiment, "startTime") or 0.0,
         tolerance=_number(model.defaultExperiment, "tolerance"),
-        fixed_step=_number(interface, "fixedInternalStepSize"),
+        fixed_step=None if takes_any_step else step,
         variables=_arrays(declared) | {variable.name: variable for variable in declared},
         inputs=_names(signals, "input"),
         outputs=_names(signals, "output"),
+        internal_step=step if takes_any_step else None,
+        model_exchange=model.coSimulation is None,
+        n_states=model.numberOfContinuousStates,
+        n_event_indicators=model.numberOfEventIndicators,
+        needs_completed_step=bool(getattr(interface, "needsCompletedIntegratorStep", False)),
     )
+
+
+def _solver_step(model: Any) -> tuple[float | None, bool]:
+    """The fixed step of the unit's solver, and whether the unit also takes other steps."""
+    interface = model.coSimulation
+    step = _number(interface, "fixedInternalStepSize")
+    if interface is None or interface.canHandleVariableCommunicationStepSize:
+        return step, True
+    # Simulink gives its step as the default experiment's. From other tools, that is only a hint.
+    if not step and "simulink" in (model.generationTool or "simulink").lower():
+        step = _number(model.defaultExperiment, "stepSize")
+    return step, False
 
 
 def _files(path: Path) -> list[str]:
@@ -150,9 +187,8 @@ def _files(path: Path) -> list[str]:
 def _check_interface(path: Path, model: Any) -> None:
     if model.fmiVersion.startswith("1"):
         raise ValueError(f"{path} follows FMI {model.fmiVersion}, which is too old. {EXPORT_AGAIN}")
-    if model.coSimulation is None:
-        kind = "model exchange" if model.modelExchange else "scheduled execution"
-        raise ValueError(f"{path} is for {kind} only, so it brings no solver. {EXPORT_AGAIN}")
+    if model.coSimulation is None and model.modelExchange is None:
+        raise ValueError(f"{path} is for scheduled execution only. {EXPORT_AGAIN}")
 
 
 def _check_binary(path: Path, files: list[str], platform: str, library: str) -> None:
@@ -194,6 +230,8 @@ def _variable(entry: Any, version: int) -> Variable:
         shape=tuple(entry.shape or ()),
         low=(_limit(entry, "min", low),),
         high=(_limit(entry, "max", high),),
+        tunable=(entry.causality, entry.variability) == ("parameter", "tunable"),
+        unit=entry.unit or getattr(entry.declaredType, "unit", None) or "",
     )
 
 
@@ -214,6 +252,8 @@ def _arrays(variables: list[Variable]) -> dict[str, Variable]:
                 name=name,
                 shape=shape,
                 settable=all(element.settable for element in elements),
+                tunable=all(element.tunable for element in elements),
+                unit=elements[0].unit if len({element.unit for element in elements}) == 1 else "",
                 references=tuple(element.references[0] for element in elements),
                 low=tuple(element.low[0] for element in elements),
                 high=tuple(element.high[0] for element in elements),

@@ -1,4 +1,4 @@
-"""One instance of a co-simulation unit in this process, alike for FMI 2.0 and 3.0."""
+"""One instance of a unit in this process, alike for FMI 2.0 and 3.0."""
 
 import ctypes
 import os
@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from rlnb.envs.fmu_description import Description
+from rlnb.envs.fmu_solver import Solver
 
 Values = dict[str, list[Any]]
 
@@ -61,16 +62,17 @@ class Unit:
     """A loaded and instantiated unit. After a `UnitError`, only `close` may be called."""
 
     def __init__(self, description: Description, folder: str) -> None:
-        from fmpy.fmi2 import FMU2Slave
-        from fmpy.fmi3 import FMU3Slave
+        from fmpy.fmi2 import FMU2Model, FMU2Slave
+        from fmpy.fmi3 import FMU3Model, FMU3Slave
 
         self._description = description
         self._fmi2 = description.version == 2
         self._lines: deque[str] = deque(maxlen=LOG_LINES)
         self._running = self._corrupt = False
+        kinds = (FMU2Model, FMU3Model) if description.model_exchange else (FMU2Slave, FMU3Slave)
         # FMPy changes the working folder to load a library, and stays there if that fails.
         with self._calling(), chdir(os.getcwd()):
-            self._fmu = (FMU2Slave if self._fmi2 else FMU3Slave)(
+            self._fmu = (kinds[0] if self._fmi2 else kinds[1])(
                 guid=description.token,
                 modelIdentifier=description.identifier,
                 unzipDirectory=folder,
@@ -81,11 +83,14 @@ class Unit:
             except Exception:
                 self._fmu.freeLibrary()
                 raise
+        self._solver = Solver(self._fmu, description) if description.model_exchange else None
+        self._inputs: Values = {}
 
     def start(self, values: Values, outputs: list[str]) -> Values:
         """Initialise a new or reset instance with start values, and read its outputs."""
         model = self._description
-        experiment = {"tolerance": model.tolerance, "startTime": model.start_time}
+        tolerance = None if self._solver else model.tolerance  # It is for whoever integrates.
+        experiment = {"tolerance": tolerance, "startTime": model.start_time}
         inputs = {n: v for n, v in values.items() if model.variables[n].causality == "input"}
         with self._calling():
             if self._fmi2:
@@ -94,14 +99,21 @@ class Unit:
             self._fmu.enterInitializationMode(**({} if self._fmi2 else experiment))
             self._set(inputs)
             self._fmu.exitInitializationMode()
-            self._running = True
+            self._running, self._inputs = True, values
+            if self._solver:
+                self._solver.start()
             return self._get(outputs)
 
     def step(self, t: float, h: float, inputs: Values, outputs: list[str]) -> tuple[Values, bool]:
         """Go from t to t + h. Returns the outputs, and whether the unit asks to end there."""
         with self._calling():
-            self._set(inputs)
-            ended = self._step_fmi2(t, h) if self._fmi2 else self._fmu.doStep(t, h)[1]
+            if self._solver:
+                changed = {n: v for n, v in inputs.items() if v != self._inputs.get(n)}
+                ended = bool(changed) and self._solver.change_inputs(lambda: self._set(changed))
+                ended, self._inputs = ended or self._solver.step(t, h), inputs
+            else:
+                self._set(inputs)
+                ended = self._step_fmi2(t, h) if self._fmi2 else self._fmu.doStep(t, h)[1]
             return self._get(outputs), bool(ended)
 
     def reset(self) -> None:

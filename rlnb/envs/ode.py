@@ -1,6 +1,6 @@
 """An environment from differential equations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from rlnb._util.arguments import number, whole
 from rlnb._util.wording import suggest
-from rlnb.envs.arguments import LARGEST, Array, vector
-from rlnb.envs.plant import Hook, Plant, check_hook
+from rlnb.envs.arguments import LARGEST, Array, names_for, vector
+from rlnb.envs.plant import Hook, Plant, extras_of
+from rlnb.envs.signals import SignalSource, values_at
 
 SOLVERS = {
     name.lower(): name for name in ("RK4", "RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
@@ -41,16 +42,21 @@ class ODEEnv(Plant[Array]):
 
     `reward`, `observe`, `terminate` and `info` are functions of (t, state, action), like
     `dynamics`. They get the time and state at the end of a sample, and the action held during it.
+    Each also gets `signals`, `rng` or `previous_action`, if it has a further parameter of that
+    name without a default. `dynamics` can get only `signals`.
 
     Args:
         dynamics: Returns the derivative of the state.
         initial_state: The state at t = 0, or a function that draws it from a NumPy generator.
         action_limits: One (low, high) pair for each action.
+        action_choices: In place of `action_limits`, the values that the action chooses among.
         sample_time: Seconds from one action to the next.
         reward: Returns the reward for the sample.
         observe: Returns what the agent sees. By default, the state.
         terminate: Returns True to end the episode.
         info: Returns a dict of statistics.
+        signals: Set points and disturbances by name, or a function that draws such a dict from a
+            NumPy generator. Each is a number, a function of time, or a Series indexed by seconds.
         max_steps: The episode is truncated after this many samples.
         delay: Samples that an action takes to reach the plant. Those on their way are appended
             to the observation.
@@ -58,32 +64,43 @@ class ODEEnv(Plant[Array]):
             plants.
         substeps: RK4 steps in each sample.
         tolerance: Relative tolerance of SciPy's solvers; the absolute one is a thousandth of it.
-        state_names: A name for each element of the state, for error messages.
+        state_names, action_names, observation_names: A name for each element, for traces, `track`
+            and error messages.
+        units: {name: unit}, for the labels of figures. Nothing is converted.
 
     Attributes:
         t: The time in seconds.
         state: The state, an array.
     """
 
+    _start_option = "state"
+    _keys: Sequence[str] = ()  # The states' names. A plant that release 1.0 pickled has none.
+    _dynamics_takes_signals = False
+
     def __init__(
         self,
-        dynamics: Hook[Array, ArrayLike],
+        dynamics: Hook[ArrayLike],
         *,
         initial_state: ArrayLike | Callable[[np.random.Generator], ArrayLike],
-        action_limits: ArrayLike,
+        action_limits: ArrayLike | None = None,
+        action_choices: ArrayLike | None = None,
         sample_time: float,
-        reward: Hook[Array, float],
-        observe: Hook[Array, ArrayLike] | None = None,
-        terminate: Hook[Array, bool] | None = None,
-        info: Hook[Array, Mapping[str, Any]] | None = None,
+        reward: Hook[float],
+        observe: Hook[ArrayLike] | None = None,
+        terminate: Hook[bool] | None = None,
+        info: Hook[Mapping[str, Any]] | None = None,
+        signals: SignalSource | None = None,
         max_steps: int = 200,
         delay: int = 0,
         solver: str = "RK4",
         substeps: int = 4,
         tolerance: float = 1e-6,
         state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        observation_names: Sequence[str] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
-        check_hook("dynamics", dynamics)
+        self._dynamics_takes_signals = bool(extras_of("dynamics", dynamics, ["signals"]))
         if str(solver).lower() not in SOLVERS:
             raise ValueError(f"There is no solver {solver!r}. {suggest(solver, SOLVERS.values())}")
         self._dynamics, self._initial_state = dynamics, initial_state
@@ -91,28 +108,59 @@ class ODEEnv(Plant[Array]):
         self._substeps = whole("substeps", substeps)
         self._tolerance = number("tolerance", tolerance, 0, above=True)
         example = self._draw(np.random.default_rng(0))
-        self._names = _names(state_names, example.size)
+        self._keys = names_for("state", state_names, example.size)
+        self._names = [
+            f"state[{index}]" if state_names is None else f"state {key!r}"
+            for index, key in enumerate(self._keys)
+        ]
         super().__init__(
             example,
             action_limits=action_limits,
+            action_choices=action_choices,
             sample_time=sample_time,
             reward=reward,
             observe=observe,
             terminate=terminate,
             info=info,
+            signals=signals,
             max_steps=max_steps,
             delay=delay,
         )
+        self._check_signals(())
+        self._set_names(self._keys, action_names, observation_names, units or {})
 
     def _draw(self, rng: np.random.Generator) -> Array:
         given = self._initial_state
-        state = vector("initial_state", given(rng) if callable(given) else given)
-        if not state.size or not np.isfinite(state).all():
-            raise ValueError(f"initial_state must hold finite numbers, but it is {state}.")
-        return state
+        return _finite("initial_state", given(rng) if callable(given) else given)
 
-    def _start(self) -> None:
+    def _start(self, given: Any) -> None:
         self.state = self._draw(self.np_random)
+        if given is None:
+            return
+        if isinstance(given, Mapping):
+            for name in given.keys() - self._keys:
+                raise ValueError(f'The option "state" names {name!r}. {suggest(name, self._keys)}')
+            given = [given.get(name, drawn) for name, drawn in self._named_state().items()]
+        state = _finite('The option "state"', given)
+        if state.size != self.state.size:
+            raise ValueError(
+                f'The option "state" has {state.size} element(s), but the state has '
+                f"{self.state.size}. Give them all, or a dict of some by name."
+            )
+        self.state = state
+
+    def _check_signals(self, added: Collection[str]) -> None:
+        for name in self._signals:
+            if name in added:
+                raise ValueError(
+                    f'The option "signals" names {name!r}, which the plant does not have. '
+                    + suggest(name, [other for other in self._signals if other not in added])
+                )
+            if name in self._keys:
+                raise ValueError(f"{name!r} names both a signal and a state. Rename one of them.")
+
+    def _named_state(self) -> dict[str, Any]:
+        return dict(zip(self._keys, self.state.tolist(), strict=False))
 
     def _flat_state(self) -> Array:
         return self.state
@@ -152,8 +200,9 @@ class ODEEnv(Plant[Array]):
         # Checked at every stage, or one infinity would spread to all states and hide the culprit.
         self._check(t, state)
         given = state.copy(), action.copy()  # dynamics() may change them in place
+        extras = {"signals": self._signals_during(t)} if self._dynamics_takes_signals else {}
         try:
-            slope = vector("The result of dynamics()", self._dynamics(t, *given))
+            slope = vector("The result of dynamics()", self._dynamics(t, *given, **extras))
         except OverflowError as error:
             raise self._blow_up(t, state, "dynamics() overflowed.") from error
         if slope.size != state.size:
@@ -168,6 +217,12 @@ class ODEEnv(Plant[Array]):
                 "or for the root or logarithm of a negative number."
             )
         return slope
+
+    def _signals_during(self, t: float) -> dict[str, Any]:
+        """Read from just inside the sample, so that a jump at its edge acts on one side only."""
+        margin = 1e-9 * self.sample_time
+        inside = min(max(t, self.t + margin), self.t + self.sample_time - margin)
+        return values_at(self._signals, inside)
 
     def _check(self, t: float, state: Array) -> None:
         if not np.abs(state).max() < LARGEST:
@@ -187,10 +242,8 @@ class ODEEnv(Plant[Array]):
         return RuntimeError(" ".join(filter(None, sentences)))
 
 
-def _names(given: Sequence[str] | None, size: int) -> list[str]:
-    if given is None:
-        return [f"state[{index}]" for index in range(size)]
-    names = [given] if isinstance(given, str) else list(given)
-    if len(names) != size:
-        raise ValueError(f"state_names has {len(names)} name(s), but the state has {size}.")
-    return [f"state {name!r}" for name in names]
+def _finite(name: str, value: Any) -> Array:
+    state = vector(name, value)
+    if not state.size or not np.isfinite(state).all():
+        raise ValueError(f"{name} must hold finite numbers, but it is {state}.")
+    return state

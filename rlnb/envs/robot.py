@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from rlnb.envs.arguments import Array, picture_mode
@@ -66,15 +67,19 @@ class SteeringRobot(ODEEnv):
             max_steps=max_steps,
             substeps=1,
             state_names=("x", "y", "heading"),
+            action_names=("speed", "steering"),
+            observation_names=("ahead", "left", "away", "cos_bearing", "sin_bearing"),
+            units={"x": "m", "y": "m", "heading": "rad", "speed": "m/s", "steering": "rad"},
         )
+        self.observation_space = Box(-np.inf, np.inf, (5,), np.float32)
 
     @property
     def path(self) -> Array:
         """The positions so far in this episode, an N x 2 array."""
         return np.array(self._positions)
 
-    def _start(self) -> None:
-        super()._start()
+    def _start(self, given: Any) -> None:
+        super()._start(given)
         direction = self.np_random.uniform(-math.pi, math.pi)
         distance = self.np_random.uniform(*GOAL_DISTANCES)
         self.goal = distance * np.array([math.cos(direction), math.sin(direction)])

@@ -9,7 +9,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rlnb.envs import Maze, ODEEnv, SteeringRobot
+from rlnb.envs import HeatedTank, Maze, ODEEnv, SteeringRobot
 
 UP, RIGHT, DOWN, LEFT = range(4)
 
@@ -37,12 +37,12 @@ def play(env, choose, seed):
 
 
 @pytest.mark.filterwarnings("error", "ignore:.*(infinity|symmetric|not having a spec)")
-@pytest.mark.parametrize("make", [Maze, SteeringRobot, integrator])
+@pytest.mark.parametrize("make", [Maze, SteeringRobot, HeatedTank, integrator])
 def test_it_passes_gymnasiums_checks(make):
-    check_env(make() if make is integrator else make(render_mode="rgb_array"))
+    check_env(make() if make in (integrator, HeatedTank) else make(render_mode="rgb_array"))
 
 
-@pytest.mark.parametrize("make", [Maze, SteeringRobot, integrator])
+@pytest.mark.parametrize("make", [Maze, SteeringRobot, HeatedTank, integrator])
 def test_a_copy_pickled_in_use_goes_its_own_way(make):
     env = make()
     env.action_space.seed(0)
@@ -69,8 +69,8 @@ def test_frames_follow_the_agent(make, action):
 def test_running_the_demo_tasks_loads_nothing_heavy():
     script = """
 import sys
-from rlnb.envs import Maze, SteeringRobot
-for env in Maze(), SteeringRobot():
+from rlnb.envs import HeatedTank, Maze, SteeringRobot
+for env in Maze(), HeatedTank(), SteeringRobot():
     env.reset()
     env.step(env.action_space.sample())
 print(*{"scipy", "fmpy", "matplotlib", "pandas", "torch", "pygame", "PIL"} & set(sys.modules))
@@ -144,3 +144,12 @@ def test_a_robot_that_stands_still_fails():
     assert (len(rewards), terminated, info["success"]) == (50, False, False)
     robot.reset()
     assert_array_equal(robot.path, [[0, 0]])
+
+
+def test_the_tank_rests_until_the_flow_changes_and_then_follows_its_heat_balance():
+    tank = HeatedTank(max_steps=1000)
+    _, start, power, _ = tank.reset(seed=0)[0]
+    _, temperatures, _, flows = np.array([tank.step(power)[0] for _ in range(1000)]).T
+    assert_allclose(temperatures[:40], start)
+    assert flows[38] == 1 != flows[70]
+    assert temperatures[-1] == pytest.approx(300 + power / (4180 * flows[-1]))

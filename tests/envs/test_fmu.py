@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from functools import cache
+from functools import cache, partial
 
 import cloudpickle
 import fmpy
@@ -15,7 +15,9 @@ import psutil
 import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
-from support.fmus import build_fmu, cart_env, edited_fmu
+from support.fmus import build_ball, build_fmu, cart_env, edited_fmu
+
+from rlnb.envs import FMUEnv
 
 ACTIONS = np.random.default_rng(0).uniform(-2, 3, 12)
 
@@ -44,11 +46,13 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def reworded(unit, tmp_path):
-    def reword(old, new):
+    def reword(*pairs, rich=False):
         def edit(name, data):
-            return name, data.replace(old, new) if name.endswith(".xml") else data
+            for old, new in zip(pairs[::2], pairs[1::2], strict=True):
+                data = data.replace(old, new) if name.endswith(".xml") else data
+            return name, data
 
-        return edited_fmu(unit(), tmp_path / "edited.fmu", edit)
+        return edited_fmu(unit(rich=rich), tmp_path / "edited.fmu", edit)
 
     return reword
 
@@ -297,6 +301,11 @@ def test_a_file_that_lost_a_variable_meanwhile_is_reported(reworded):
         ({"inputs": ["force", "force"]}, "'force' twice"),
         ({"inputs": ["gear"]}, "description gives 'gear' no finite range.*action_limits="),
         ({"outputs": ["label"]}, "'label' is a String"),
+        ({"signals": {"force": 1}}, "Both the action and a signal would set 'force'"),
+        ({"signals": {"mass": 1}}, "'mass' is named like a variable that it cannot drive"),
+        ({"signals": {"gaer": 1}}, "'gaer' would do nothing.*Did you mean 'gear'"),
+        ({"signals": {"push": 1}}, "'push' has 1 element.* has 2"),
+        ({"action_choices": [(0, 1), (1, 0)]}, "has 2 value.* 1 element"),
         ({"outputs": []}, "at least one"),
         ({"action_limits": [(0, 1), (0, 1)]}, "2 pair.* 1 element"),
         ({"action_limits": {"force": 3}}, r"'force': \(low, high\)"),
@@ -316,7 +325,7 @@ def test_bad_arguments_are_refused_at_once(unit, options, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b"<CoSimulation", b"<ModelExchange", "for model exchange only.*co-simulation"),
+        (b"<CoSimulation", b"<ScheduledExecution", "Export it again as .* co-simulation"),
         (b"</ModelVariables>", b"", "modelDescription.xml .* cannot be read"),
         (b'max="3"', b'max="1.7976931348623157e308"', "no finite range"),
     ],
@@ -332,12 +341,131 @@ def test_a_structural_parameter_is_refused(reworded):
         cart_env(path)
 
 
+ONE_STEP_SIZE = b'StepSize="true"', b'StepSize="false"'
+
+
+@pytest.mark.filterwarnings("error")
 def test_the_sample_time_must_fit_a_fixed_step(reworded, version):
-    path = reworded(b"<CoSimulation", b'<CoSimulation fixedInternalStepSize="0.1"')
-    assert cart_env(path, sample_time=0.3).sample_time == 0.3
+    fixed = b"<CoSimulation", b'<CoSimulation fixedInternalStepSize="0.1"'
+    assert cart_env(reworded(*fixed), sample_time=0.3).sample_time == 0.3
     if version == 3:  # FMI 2.0 has no such attribute.
-        with pytest.raises(ValueError, match=r"fixed steps of 0\.1 s.*such as 0\.3"):
-            cart_env(path, sample_time=0.28)
+        message = r"fixed steps of 0\.1 s.*such as 0\.3"
+        with pytest.raises(ValueError, match=message):
+            cart_env(reworded(*fixed, *ONE_STEP_SIZE), sample_time=0.28)
+        with pytest.warns(UserWarning, match=message):  # This one says that it takes any step.
+            cart_env(reworded(*fixed), sample_time=0.28)
+
+
+def test_simulinks_fixed_step_is_recognised(reworded):
+    def made_by(tool):
+        named = b"modelName", b'generationTool="%b" modelName' % tool
+        return reworded(b"startTime", b'stepSize="0.5" startTime', *ONE_STEP_SIZE, *named)
+
+    with pytest.raises(ValueError, match=r"0\.1 s, but .* steps of 0\.5 s.*such as 0\.5"):
+        cart_env(made_by(b"Simulink (R2022b)"), sample_time=0.1)
+    assert cart_env(made_by(b"Simulink (R2022b)"), sample_time=1).sample_time == 1
+    assert cart_env(made_by(b"OpenModelica"), sample_time=0.1).sample_time == 0.1
+
+
+@pytest.mark.parametrize(("start_values", "expected"), [({}, 46), ({"force": 48}, 48)])
+def test_the_unit_starts_with_the_action_that_the_hooks_are_told_of(unit, start_values, expected):
+    options = {"action_limits": (46, 50), "info": lambda t, state, action: {"told": action[0]}}
+    with cart_env(unit(), outputs=["force"], start_values=start_values, **options) as env:
+        observation, info = env.reset()
+    assert observation[0] == info["told"] == expected
+
+
+def test_an_infinite_output_at_the_start_is_named_with_the_unset_inputs(unit):
+    env = cart_env(unit(rich=True), inputs="push", outputs="log_force", signals={"gear": 1})
+    message = "'log_force' is -inf.*no start value, and kept the unit's: 'force' and 'brake'"
+    with env:
+        with pytest.raises(RuntimeError, match=message):
+            env.reset()
+        assert env.reset(options={"start_values": {"force": 1}})[0] == [0]
+
+
+def test_signals_drive_inputs_and_reach_the_hooks(unit):
+    driven = cart_env(
+        unit(rich=True),
+        signals={"push": lambda t: [t, 1], "gear": 1, "brake": False, "target": 2},
+        reward=lambda t, state, action, signals: signals["target"] - state["position"],
+    )
+    with driven, cart_env(unit(), action_limits=(-9, 9)) as plain:
+        assert driven.action_names == ["force"]
+        for options, target in ((None, 2), ({"signals": {"target": 5}}, 5)):
+            driven.reset(seed=0, options=options)
+            plain.reset(seed=0)
+            for action in ACTIONS:
+                position = plain.step(action + plain.t + 1)[0][0]
+                assert driven.step(action)[1] == pytest.approx(target - position)
+
+
+def test_a_reset_sets_start_values_and_inputs_for_one_episode(unit):
+    with cart_env(unit(rich=True), inputs="force", outputs=["position", "gear"]) as env:
+        drawn = env.reset(seed=0)[0].tolist()
+        options = {"start_values": {"position0": 7}, "signals": {"gear": 3}}
+        assert env.reset(seed=0, options=options)[0].tolist() == [7, 3]
+        with pytest.warns(UserWarning, match="ignores the option 'state'.*start_values"):
+            assert env.reset(seed=0, options={"state": [7, 3]})[0].tolist() == drawn
+
+
+def test_a_tunable_parameter_can_be_a_choice_of_the_agents(unit):
+    tuned = cart_env(unit(), inputs="stiffness", action_choices=[1, 4], start_values={})
+    with tuned, cart_env(unit(), start_values={"stiffness": 4}) as fixed:
+        tuned.reset()
+        fixed.reset()
+        assert_array_equal(tuned.step(1)[0], fixed.step(0)[0])
+        assert tuned.step(0)[0][1] != fixed.step(0)[0][1]
+
+
+def test_a_bus_goes_by_its_prefix(reworded):
+    buses = {"force": "in.a", "gear": "in.b", "position": "out.x", "both": "out.pair.y"}
+    pairs = [f'name="{name}'.encode() for pair in buses.items() for name in pair]
+    limits = {"in.b": (1, 2), "in": (0, 5)}
+    options = {"inputs": "in", "outputs": "out", "action_limits": limits, "start_values": {}}
+    env = cart_env(reworded(*pairs, rich=True), **options)
+    assert (env.action_names, env.action_space.high.tolist()) == (["in.a", "in.b"], [5, 2])
+    assert env.observation_names == ["out.x", "out.pair.y[1]", "out.pair.y[2]"]
+    assert env.units == {"out.x": "m"}
+
+
+@pytest.fixture(scope="module")
+def ball(version, tmp_path_factory):
+    path = build_ball(tmp_path_factory.mktemp("ball"), version)
+    return partial(FMUEnv, path, sample_time=0.25, reward=lambda t, state, action: 0)
+
+
+def test_a_model_exchange_unit_matches_simulate_fmu_through_its_events(ball):
+    edges = 0.25 * np.arange(len(ACTIONS) + 1)
+    stairs = list(zip(np.repeat(edges, 2)[1:-1], np.repeat(ACTIONS, 2), strict=True))
+    expected = fmpy.simulate_fmu(
+        str(ball.args[0]),
+        stop_time=edges[-1],
+        output_interval=0.25,
+        record_events=False,
+        validate=False,
+        input=np.array(stairs, dtype=[("time", float), ("thrust", float)]),
+    )
+    with ball() as env:
+        found = episode(env)
+        assert_array_equal(episode(env), found)
+    assert_allclose(found, np.array(expected.tolist())[:, 1:], atol=1e-6)
+    assert found[-1, 2] >= 2
+    assert found[-1, 3] == 7
+
+
+def test_a_model_exchange_unit_takes_a_tunable_parameter_and_can_stop(ball):
+    with ball(inputs="gravity", action_limits=(1, 20), start_values={"most_bounces": 1}) as env:
+        env.reset()
+        assert_allclose(env.step(2)[0][:2], [1 - 0.25**2, -0.5], atol=1e-6)
+        assert [env.step(20)[2] for _ in range(2)] == [False, True]
+
+
+def test_a_failure_inside_cvode_is_not_lost(ball):
+    with ball(start_values={"fail_at": 0.6}) as env:
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match=r"ball\.fmu failed in the step .*Derivatives"):
+                episode(env)
 
 
 def test_a_unit_for_another_platform_says_which(unit, tmp_path):

@@ -2,10 +2,12 @@ import math
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from rlnb.envs import ODEEnv
+from rlnb.envs.labels import Labels, labels_of
 
 
 def lag(t, state, action):
@@ -146,6 +148,22 @@ def test_the_initial_state_is_drawn_from_the_seed():
         ({"state_names": ["a", "b"]}, "2 name.* has 1"),
         ({"reward": lambda state: 0}, r"reward must be a function of \(t, state, action\)"),
         ({"terminate": True}, "terminate must be a function"),
+        ({"reward": lambda t, x, u, signal: 0}, "it may take signals, rng and previous_action"),
+        ({"dynamics": lambda t, x, u, rng: 0}, r"it may take signals\."),
+        ({"action_choices": [0, 1]}, "either action_limits"),
+        ({"action_limits": None}, "either action_limits"),
+        ({"action_limits": None, "action_choices": [1]}, "two or more choices"),
+        ({"action_limits": None, "action_choices": [0, np.nan]}, "must hold finite"),
+        ({"action_names": ["a", "b"]}, "2 name.* has 1"),
+        ({"state_names": "speed", "units": {"sped": "m/s"}}, "Did you mean 'speed'"),
+        ({"state_names": "a", "signals": {"a": 1}}, "both a signal and a state"),
+        ({"signals": [1]}, "signals must be a dict"),
+        ({"signals": {"a": lambda rng: 1}}, "'a' is a function of rng"),
+        ({"signals": {"a": lambda t: None}}, "'a' must be a number"),
+        ({"signals": {"a": np.nan}}, "'a' must be finite"),
+        ({"signals": {"a": pd.Series([1, np.nan])}}, "'a' has gaps"),
+        ({"signals": {"a": pd.Series([1, 2], [5, 0])}}, "go backwards"),
+        ({"signals": {"a": pd.Series([1], pd.to_datetime(["2020"]))}}, "indexed by seconds"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(options, message):
@@ -190,3 +208,111 @@ def test_functions_may_change_their_arguments_in_place():
         return 0
 
     assert_allclose(states(make(dynamics, reward=reward), [2, 3]), states(make(), [2, 3]))
+
+
+def test_a_small_change_of_a_large_value_is_observed():
+    env = make(lambda t, x, u: u, initial_state=1e7, sample_time=1)
+    assert env.reset()[0] - env.step(0.25)[0] == [-0.25]
+
+
+@pytest.mark.parametrize("solver", ["RK4", "LSODA"])
+@pytest.mark.parametrize("jump", [lambda t: t > 1, lambda t: t >= 1])
+def test_a_signal_that_jumps_between_two_samples_acts_only_in_the_second(jump, solver):
+    options = {"initial_state": 0, "sample_time": 1, "signals": {"d": jump}, "solver": solver}
+    env = make(lambda t, x, u, signals: signals["d"], **options)
+    assert_allclose(states(env, [0, 0])[:, 0], [0, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("index", [[1, 3], pd.to_timedelta([1, 3], unit="s")])
+def test_a_series_is_interpolated_and_holds_its_ends(index):
+    signals = {"d": pd.Series([10, 20], index)}
+    env = make(sample_time=1, signals=signals, observe=lambda t, x, u, signals: signals["d"])
+    assert [env.reset()[0][0], *(env.step(0)[0][0] for _ in range(4))] == [10, 10, 15, 20, 20]
+
+
+def test_signals_and_noise_are_drawn_from_the_seed():
+    env = make(
+        signals=lambda rng: {"target": rng.normal()},
+        observe=lambda t, x, u, rng, signals: [signals["target"], rng.normal()],
+    )
+    first, other, again = (env.reset(seed=seed)[0] for seed in (1, 2, 1))
+    assert (first == again).all()
+    assert (first != other).all()
+    assert (env.step(0)[0] == first).tolist() == [True, False]
+
+
+def test_a_hook_can_have_the_previous_action():
+    env = make(reward=lambda t, x, u, *, previous_action: u[0] - previous_action[0])
+    for _ in range(2):
+        env.reset()
+        assert [env.step(action)[1] for action in (2, 9, 1)] == [2, 1, -2]
+
+
+def test_parameters_with_a_default_or_among_the_first_three_get_nothing_new():
+    env = make(reward=lambda t, signals, rng, previous_action=7, **more: previous_action + rng[0])
+    env.reset()
+    assert env.step(2)[1] == 9
+
+
+def test_an_action_can_be_a_choice():
+    options = {"action_limits": None, "action_choices": [(5, 0), (-1, 1), (0, 3)], "delay": 1}
+    env = make(lambda t, x, u: u, initial_state=[0, 0], sample_time=1, **options)
+    assert env.action_space == gym.spaces.Discrete(3)
+    assert_allclose(states(env, [0, np.int64(2), True]), [(-1, 1), (4, 1), (4, 4)])
+    for action in (-1, 3, 0.5, [0, 1]):
+        with pytest.raises(ValueError, match="action_choices, from 0 to 2"):
+            env.step(action)
+
+
+@pytest.fixture
+def named():
+    return make(
+        initial_state=lambda rng: rng.normal(size=2),
+        signals=lambda rng: {"target": rng.normal(), "load": rng.normal()},
+        state_names=["T", "p"],
+        action_names=["heat"],
+        units={"T": "K", "heat": "W"},
+        delay=1,
+    )
+
+
+def test_a_reset_overrules_what_it_names_for_one_episode(named):
+    def start(**options):
+        named.reset(seed=0, options=options)
+        return named.named_values()
+
+    drawn = start()
+    assert start(state=[1, 2]) == drawn | {"T": 1, "p": 2}
+    assert start(state={"p": 2}, signals={"target": 3}) == drawn | {"p": 2, "target": 3}
+    with pytest.warns(UserWarning, match="ignores the option 'signal'. Did you mean 'signals'"):
+        assert start(signal={"target": 3}) == drawn
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"state": [1]}, "has 1 element.* has 2"),
+        ({"state": {"t": 1}}, "Did you mean 'T'"),
+        ({"signals": {"traget": 1}}, "Did you mean 'target'"),
+    ],
+)
+def test_bad_options_of_a_reset_are_refused(named, options, message):
+    with pytest.raises(ValueError, match=message):
+        named.reset(options=options)
+
+
+def test_labels_are_read_through_wrappers_that_leave_the_values_alone(named):
+    units = {"T": "K", "heat": "W", "heat_pending_1": "W"}
+    expected = Labels(0.1, ("T", "p", "heat_pending_1"), ("heat",), (), units)
+    assert labels_of(gym.wrappers.TimeLimit(named, 5)) == expected
+    assert labels_of(gym.wrappers.NormalizeObservation(named)).observation_names == ()
+    rescaled = labels_of(gym.wrappers.RescaleAction(named, np.float32(0), np.float32(1)))
+    assert (rescaled.action_names, len(rescaled.observation_names)) == ((), 3)
+
+
+def test_any_environment_may_have_labels_and_unfit_ones_are_passed_over():
+    env = gym.make("CartPole-v1")
+    assert labels_of(env) == Labels()
+    attributes = {"action_choices": [-10, 10], "action_names": ["force"], "sample_time": 0.02}
+    vars(env.unwrapped).update(attributes, units=64, observation_names=["too", "few"])
+    assert labels_of(env) == Labels(0.02, (), ("force",), ((-10,), (10,)))

@@ -1,4 +1,4 @@
-"""Compile fmu/cart.c into real FMUs. `cart_env(build_fmu(folder))` is a plant to train on."""
+"""Compile the C in fmu/ into real FMUs. `cart_env(build_fmu(folder))` is a plant to train on."""
 
 import re
 import shutil
@@ -13,7 +13,7 @@ import numpy as np
 from rlnb.envs import FMUEnv
 from support.needs import require
 
-SOURCE = Path(__file__).parent / "fmu" / "cart.c"
+SOURCES = Path(__file__).parent / "fmu"
 
 
 class Declared(NamedTuple):
@@ -24,14 +24,15 @@ class Declared(NamedTuple):
     kind: str = "Real"
     shape: tuple = ()
     attributes: str = ""
+    tunable: bool = False
 
 
 PLAIN = [
     Declared("force", 1, "input", 0, attributes='min="-2" max="3"'),
-    Declared("position", 2, "output"),
+    Declared("position", 2, "output", attributes='unit="m"'),
     Declared("velocity", 3, "output"),
     Declared("mass", 4, "parameter", 1),
-    Declared("stiffness", 5, "parameter", 1),
+    Declared("stiffness", 5, "parameter", 1, tunable=True),
     Declared("damping", 6, "parameter", 0.1),
     Declared("position0", 7, "parameter", 1),
     Declared("velocity0", 8, "parameter", 0),
@@ -39,6 +40,7 @@ PLAIN = [
     Declared("stop_at", 10, "parameter", 1e9),
     Declared("crash_at", 11, "parameter", 1e9),
     Declared("steps", 30, "local"),
+    Declared("log_force", 31, "local"),
 ]
 RICH = [
     Declared("gear", 12, "input", 1, "Integer"),
@@ -54,25 +56,68 @@ RICH = [
 ]
 
 
+BALL = [
+    Declared("thrust", 1, "input", 0, attributes='min="-3" max="3"'),
+    Declared("height", 2, "output"),
+    Declared("speed", 3, "output"),
+    Declared("bounces", 4, "output"),
+    Declared("kicks", 5, "output"),
+    Declared("gravity", 6, "parameter", 9.81, tunable=True),
+    Declared("fail_at", 7, "parameter", 1e9),
+    Declared("most_bounces", 8, "parameter", 1e9),
+    Declared("acceleration", 9, "local"),
+]
+
+
 def build_fmu(folder, version=2, *, faults=(), rich=False):
     """Write folder/cart.fmu. `faults` are cart.c's; `rich` adds arrays and other types."""
+    xml = _xml(version, PLAIN + RICH if rich else PLAIN, "ONCE" in faults)
+    return _build("cart", folder, version, xml, faults)
+
+
+def build_ball(folder, version=2):
+    """Write folder/ball.fmu, a model-exchange unit."""
+    xml = re.sub(
+        "<CoSimulation.*/>", '<ModelExchange modelIdentifier="ball"/>', _xml(version, BALL, False)
+    )
+    xml = xml.replace('startTime="0"', 'startTime="0" tolerance="1e-9"')
+    if version == 2:
+        states = '<Derivatives><Unknown index="3"/><Unknown index="9"/></Derivatives>'
+        xml = xml.replace("modelName", 'numberOfEventIndicators="1" modelName')
+    else:
+        states = "".join(f'<ContinuousStateDerivative valueReference="{r}"/>' for r in (3, 9))
+        states += '<EventIndicator valueReference="2"/>'
+    xml = xml.replace("</ModelStructure>", f"{states}</ModelStructure>")
+    return _build("ball", folder, version, xml, ())
+
+
+def _build(name, folder, version, xml, faults):
     import fmpy
 
     compiler = shutil.which("cc")
     require(compiler, "building an FMU needs a C compiler")
     headers = Path(fmpy.__file__).parent / "c-code"
     platform = fmpy.platform if version == 2 else fmpy.platform_tuple
-    path = Path(folder) / "cart.fmu"
+    path = Path(folder) / f"{name}.fmu"
     with tempfile.TemporaryDirectory() as build:
-        stubs, library = Path(build, "stubs.c"), Path(build, "cart" + fmpy.sharedLibraryExtension)
+        stubs, library = Path(build, "stubs.c"), Path(build, name + fmpy.sharedLibraryExtension)
         stubs.write_text(_stubs(headers / f"fmi{version}Functions.h"))
         flags = [f"-I{headers}", f"-DFMI={version}", *(f"-D{fault}" for fault in faults)]
-        command = [compiler, "-shared", "-fPIC", *flags, SOURCE, stubs, "-o", library, "-lm"]
+        command = [
+            compiler,
+            "-shared",
+            "-fPIC",
+            *flags,
+            SOURCES / f"{name}.c",
+            stubs,
+            "-o",
+            library,
+            "-lm",
+        ]
         subprocess.run(command, check=True)
         with zipfile.ZipFile(path, "w") as archive:
             archive.write(library, f"binaries/{platform}/{library.name}")
-            variables = PLAIN + RICH if rich else PLAIN
-            archive.writestr("modelDescription.xml", _xml(version, variables, "ONCE" in faults))
+            archive.writestr("modelDescription.xml", xml)
     return path
 
 
@@ -96,7 +141,7 @@ def edited_fmu(source, target, edit):
 
 
 def _stubs(header):
-    """A unit must export every function of the standard. Those that the cart lacks just fail."""
+    """A unit must export every function of the standard. Those that it lacks just fail."""
     names = set(re.findall(r"#define (fmi\d\w+) +fmi\dFullName", header.read_text()))
     return "".join(f"__attribute__((weak)) int {name}() {{ return 3; }}\n" for name in names)
 
@@ -124,6 +169,7 @@ def _xml(version, variables, once):
     return f"""<?xml version="1.0" encoding="UTF-8"?>
 <fmiModelDescription fmiVersion="{version}.0" modelName="cart" {token}="cart">
 {interface}
+<UnitDefinitions><Unit name="m"/></UnitDefinitions>
 <TypeDefinitions>{types}</TypeDefinitions>
 <DefaultExperiment startTime="0"/>
 <ModelVariables>{"".join(lines)}</ModelVariables>
@@ -133,7 +179,8 @@ def _xml(version, variables, once):
 
 def _role(variable):
     varying = "continuous" if variable.kind == "Real" else "discrete"
-    variability = "fixed" if variable.causality == "parameter" else varying
+    parameter = "tunable" if variable.tunable else "fixed"
+    variability = parameter if variable.causality == "parameter" else varying
     return f'causality="{variable.causality}" variability="{variability}"'
 
 

@@ -17,7 +17,8 @@
 enum {
     TIME, FORCE, POSITION, VELOCITY, MASS, STIFFNESS, DAMPING, POSITION0, VELOCITY0,
     FAIL_AT, STOP_AT, CRASH_AT, GEAR, BRAKE, MOVING_RIGHT, LABEL, LABEL_LENGTH,
-    PUSH, PUSH_2, WEIGHTS, WEIGHTS_2, BOTH, BOTH_2, TABLE, CORNER = TABLE + 6, STEPS, COUNT
+    PUSH, PUSH_2, WEIGHTS, WEIGHTS_2, BOTH, BOTH_2, TABLE, CORNER = TABLE + 6, STEPS,
+    LOG_FORCE, COUNT
 };
 enum { OK, WARNING, DISCARD, ERROR };
 enum { INSTANTIATED, INITIALISING, STEPPING, TERMINATED, FAILED };
@@ -125,6 +126,7 @@ static double get(Cart *c, unsigned reference) {
     case BOTH: return c->v[POSITION];
     case BOTH_2: return c->v[VELOCITY];
     case MOVING_RIGHT: return c->v[VELOCITY] > 0;
+    case LOG_FORCE: return log(c->v[FORCE]);
     case CORNER: return c->v[TABLE + 2]; /* The first row's last element. */
     default: return c->v[reference];
     }

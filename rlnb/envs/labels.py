@@ -1,0 +1,99 @@
+"""The attributes by which any environment may tell its sample time, names and units.
+
+    sample_time        seconds from one step to the next
+    observation_names  a name for each element of the observation
+    action_names       a name for each element of the action
+    action_choices     for a Discrete action, the values that each choice stands for
+    units              {name: unit}
+    named_values()     {name: number or array}, the present states and signals
+
+All are optional. `ODEEnv` and `FMUEnv` have them, and `labels_of` reads them.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What an environment tells of itself, as plain values. What it does not tell is empty."""
+
+    sample_time: float | None = None
+    observation_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    action_choices: tuple[tuple[float, ...], ...] = ()  # a row for each choice
+    units: dict[str, str] = field(default_factory=dict)
+
+    def unit(self, name: str) -> str:
+        """The unit of a name, or "". An array's unit serves its elements, such as `x[1]`."""
+        return self.units.get(name) or self.units.get(name.partition("[")[0], "")
+
+
+def labels_of(env: Any) -> Labels:
+    """Read the attributes through any wrappers.
+
+    One that does not fit the spaces is passed over: it may mean something else in this
+    environment, or a wrapper may have changed what it describes.
+    """
+    sample_time, units = _find(env, "sample_time"), _find(env, "units")
+    choices = _choices(_find(env, "action_choices", "action_space"), env.action_space)
+    actions = len(choices[0]) if choices else _size(env.action_space)
+    observation_names = _find(env, "observation_names", "observation_space")
+    is_time = isinstance(sample_time, Real) and 0 < float(sample_time) < math.inf
+    return Labels(
+        float(sample_time) if is_time else None,
+        _names(observation_names, _size(env.observation_space)),
+        _names(_find(env, "action_names", "action_space"), actions),
+        choices,
+        {str(k): str(unit) for k, unit in units.items()} if isinstance(units, Mapping) else {},
+    )
+
+
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """A name for each element, row by row. Indices count from 1, as in FMI, Modelica and MATLAB."""
+    if not shape:
+        return [name]
+    return [f"{name}[{','.join(str(i + 1) for i in index)}]" for index in np.ndindex(shape)]
+
+
+def _find(env: Any, name: str, space: str | None = None) -> Any:
+    """The outermost such attribute, unless a wrapper on the way changes the values in `space`."""
+    changes = gym.ActionWrapper if space == "action_space" else gym.ObservationWrapper
+    for layer in _layers(env):
+        if (value := getattr(layer, name, None)) is not None:
+            return value
+        if space and isinstance(layer, gym.Wrapper):
+            same_space = getattr(layer, space) is getattr(layer.env, space)
+            if isinstance(layer, changes) or not same_space:
+                break
+    return None
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    yield env
+    while isinstance(env, gym.Wrapper):
+        yield (env := env.env)
+
+
+def _size(space: Any) -> int | None:
+    return None if space.shape is None else math.prod(space.shape)
+
+
+def _names(given: Any, size: int | None) -> tuple[str, ...]:
+    fits = isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)
+    return tuple(given) if fits and len(given) == size else ()
+
+
+def _choices(given: Any, space: Any) -> tuple[tuple[float, ...], ...]:
+    try:
+        rows = np.array(given, dtype=float).reshape(len(given), -1)
+    except (TypeError, ValueError):
+        return ()
+    fits = isinstance(space, gym.spaces.Discrete) and len(rows) == space.n
+    return tuple(map(tuple, rows.tolist())) if fits else ()
