@@ -27,6 +27,7 @@ _HOMES = {
     "SAC": "algorithms.settings",
     "Slurm": "config.slurm",
     "TD3": "algorithms.settings",
+    "Trace": "api.simulate",
     "TrainingError": "api.run",
     "Transition": "stats.callbacks",
     "When": "config.when",
@@ -37,6 +38,7 @@ _HOMES = {
     "load_policy": "policy.policy",
     "open_run": "api.run",
     "record": "api.record",
+    "simulate": "api.simulate",
     "start": "api.train",
     "sweep": "experiments.sweep",
     "train": "api.train",
@@ -65,6 +67,8 @@ if TYPE_CHECKING:
     from rlnb.api.run import TrainingError as TrainingError
     from rlnb.api.run import list_runs as list_runs
     from rlnb.api.run import open_run as open_run
+    from rlnb.api.simulate import Trace as Trace
+    from rlnb.api.simulate import simulate as simulate
     from rlnb.api.train import start as start
     from rlnb.api.train import train as train
     from rlnb.config.slurm import Slurm as Slurm

@@ -1,27 +1,32 @@
-"""`evaluate`: how well a policy does."""
+"""`evaluate`: how well a policy or a controller does."""
 
 import copy
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rlnb._util.arguments import flag, whole
 from rlnb.config.env import check_env_kwargs
+from rlnb.policy.observations import Layout
 from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import describe, difference
 from rlnb.stats.recorder import check_callbacks, check_track, unknown_track
-from rlnb.store.tables import COLUMNS
+from rlnb.store.tables import COLUMNS, Row
+from rlnb.worker.controller import check_controller
 from rlnb.worker.env_factory import is_instance, make_env
-from rlnb.worker.guarded_env import GuardedEnv
+from rlnb.worker.guarded_env import Finished, GuardedEnv
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_GAMMA = 0.99  # for the discounted reward of a controller, which has none of its own
+
 
 def evaluate(
-    policy: Policy,
+    policy: Any,
     env: Any,
     episodes: int = 10,
     seed: int = 0,
@@ -35,39 +40,50 @@ def evaluate(
     """Play episodes in this process, and return a table like `run.episodes`.
 
     Args:
-        policy: From `run.policy()` or `rlnb.load_policy`.
+        policy: A `Policy`, or any function from an observation to an action, whose `reset()` is
+            called before each episode if it has one.
         env, env_kwargs, track, callbacks: As for `train`.
         episodes: How many. Episode `i` is reset with `seed + i`, whatever the policy.
-        deterministic: False to explore as in training.
+        deterministic: False for a `Policy` to explore as in training.
         max_steps: An episode that has not ended by then is cut, with a warning.
     """
     from rlnb.store.frames import to_frame
 
+    check_controller("policy", policy)
     episodes, seed = whole("episodes", episodes), whole("seed", seed, 0)
     max_steps, deterministic = whole("max_steps", max_steps), flag("deterministic", deterministic)
-    own = {"track": check_track(track), "callbacks": copy.deepcopy(check_callbacks(callbacks))}
+    own: dict[str, Any] = {
+        "track": check_track(track),
+        "callbacks": copy.deepcopy(check_callbacks(callbacks)),
+    }
     rows, steps, began = [], 0, time.perf_counter()
-    with _opened(env, env_kwargs) as made:
-        check_policy_fits(policy, made)
-        player = GuardedEnv(made, policy.spec.layout, gamma=policy.spec.gamma, **own)  # type: ignore[arg-type]
+    with opened(env, env_kwargs) as made:
+        if isinstance(policy, Policy):
+            check_policy_fits(policy, made)
+            player = GuardedEnv(made, policy.spec.layout, gamma=policy.spec.gamma, **own)
+            play = partial(player.play, policy.spec, deterministic=deterministic)
+        else:
+            player = GuardedEnv(made, Layout(made.observation_space), gamma=_GAMMA, **own)
+            play = partial(player.control, policy)
         for number in range(episodes):
-            if not player.play(policy.spec, seed + number, max_steps, deterministic):
+            if not play(seed + number, max_steps):
                 warnings.warn(f"An episode was cut at max_steps={max_steps:,}.", stacklevel=2)
             done = player.finished(player.statistics())
             steps += done.length
-            built_in = number, steps, time.perf_counter() - began, 0, 0, *done[:3], None, done[3]
-            rows.append(dict(zip(COLUMNS["episodes"], built_in, strict=True)) | done.statistics)
+            rows.append(episode_row(number, steps, time.perf_counter() - began, done))
     for name, hint in player.recorder.unseen.items():
         raise unknown_track(name, hint)
     return to_frame(rows, COLUMNS["episodes"])
 
 
-def check_policy_fits(policy: Any, env: Any) -> None:
+def episode_row(number: int, steps: int, seconds: float | None, done: Finished) -> Row:
+    """A row like those of `run.episodes`, for an episode that was played without a critic."""
+    built_in = number, steps, seconds, 0, 0, *done[:3], None, done.discounted_reward
+    return dict(zip(COLUMNS["episodes"], built_in, strict=True)) | done.statistics
+
+
+def check_policy_fits(policy: Policy, env: Any) -> None:
     """Raise unless the policy can see and act in the environment."""
-    if not isinstance(policy, Policy):
-        raise TypeError(
-            f"policy must come from run.policy() or rlnb.load_policy(path), not be {policy!r:.80}."
-        )
     # Observations are checked as they come: their limits may differ, and do no harm.
     if found := difference(
         describe(policy.action_space), describe(env.action_space), "action_space"
@@ -86,7 +102,7 @@ def check_policy_fits(policy: Any, env: Any) -> None:
 
 
 @contextmanager
-def _opened(env: Any, env_kwargs: dict[str, Any] | None) -> Iterator[Any]:
+def opened(env: Any, env_kwargs: dict[str, Any] | None) -> Iterator[Any]:
     """An instance is used as it is, and left open."""
     check_env_kwargs(env, env_kwargs or {})
     if is_instance(env):

@@ -104,6 +104,11 @@ class Run:
         return self._table("evaluations")
 
     @property
+    def baseline(self) -> "pd.DataFrame":
+        """Like `episodes`, for the `baseline` controller on the evaluation's seeds."""
+        return self._table("baseline")
+
+    @property
     def workers(self) -> "pd.DataFrame":
         """A row for each worker. `speed` is its steps a second while it is collecting."""
         import pandas as pd

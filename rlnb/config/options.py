@@ -19,6 +19,7 @@ from rlnb.config.env import pack_env
 from rlnb.config.when import When
 from rlnb.stats.recorder import Track, check_callbacks, check_track
 from rlnb.store.code import Code
+from rlnb.worker.controller import check_controller
 
 T = TypeVar("T")
 Read = Callable[[Any, Path], Any]  # from an entry of settings.json and the run's code folder
@@ -210,6 +211,14 @@ class Options:
         affects="tables",
     )
     eval_episodes: Option[int] = Option(10, count, "Episodes in an evaluation.", affects="tables")
+    baseline: Option[Code | None] = Option(
+        None,
+        optional(lambda name, value: pack(name, check_controller(name, value))),
+        "A controller to beat: a `Policy`, or a function from an observation to an action. It "
+        "plays the evaluation's episodes, for a line on the reward panel and for `run.baseline`.",
+        read=Code.read,
+        flag=Flag("MODULE:NAME", help="A function from an observation to an action, to beat."),
+    )
     checkpoint_seconds: Option[float] = Option(60, positive, "The time between checkpoints.")
     on_error: Option[str] = Option(
         "stop",

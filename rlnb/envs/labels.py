@@ -55,6 +55,12 @@ def labels_of(env: Any) -> Labels:
     )
 
 
+def named_values_of(env: Any) -> dict[str, Any]:
+    """The environment's present states and signals by name, if it tells them."""
+    named_values = _find(env, "named_values")
+    return dict(named_values()) if callable(named_values) else {}
+
+
 def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
     """A name for each element, row by row. Indices count from 1, as in FMI, Modelica and MATLAB."""
     if not shape:

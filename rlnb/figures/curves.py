@@ -11,7 +11,18 @@ from matplotlib.axes import Axes
 from rlnb.figures.data import X_LABELS, NothingToDraw, RunData, Table
 from rlnb.figures.panels import Curve, View
 from rlnb.figures.series import Floats, Indices, Series, fitting_window, with_gaps
-from rlnb.figures.style import BLUE, COLORS, GREY, INK, ORANGE, RED, SHARE, color, legend_labels
+from rlnb.figures.style import (
+    BLUE,
+    COLORS,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    RED,
+    SHARE,
+    color,
+    legend_labels,
+)
 
 XOfRows = Callable[[Indices], Floats]  # where rows of a table lie on the x axis
 
@@ -37,6 +48,9 @@ def curve(ax: Axes, data: RunData, view: View, panel: Curve) -> None:
         _statistic(ax, data, view, names[0], RED if table is data.evaluations else BLUE)
     if names == ["reward"] and "reward" in data.evaluations.columns:
         _evaluations(ax, data, view, INK if view.by_worker else RED, "evaluation")
+    if names in (["reward"], ["evaluation"]) and "reward" in data.baseline.columns:
+        mean = float(data.baseline.cells("reward").mean())
+        ax.axhline(mean, color=GREEN, ls="--", lw=1.2, label="baseline", zorder=2.5)
     if panel.log:
         _logarithmic(ax)
     _label(ax, data, view, _y_label(names, table is data.episodes))

@@ -112,12 +112,13 @@ class RunData:
         self.episodes = Table(store.tables, "episodes")
         self.updates = Table(store.tables, "updates")
         self.evaluations = Table(store.tables, "evaluations")
+        self.baseline = Table(store.tables, "baseline")
         self.refresh()
 
     def refresh(self) -> None:
         self.settings = self._store.settings()
         self.status = self._store.status()
-        for table in (self.episodes, self.updates, self.evaluations):
+        for table in (self.episodes, self.updates, self.evaluations, self.baseline):
             table.refresh()
 
     def sources(self) -> dict[str, tuple[Table, str]]:

@@ -1,8 +1,6 @@
 """One episode as an animation: the environment's frames beside plots with a moving cursor."""
 
 import io
-import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
+from rlnb.analysis.rollout import Signal, Trajectory
+from rlnb.analysis.trace import tabulate
 from rlnb.figures.picture import rasterize
 from rlnb.figures.series import Floats
 from rlnb.figures.style import (
@@ -24,29 +24,11 @@ from rlnb.figures.style import (
     style,
     style_axes,
 )
+from rlnb.figures.trace import default_names, plot_trace
 
 HEIGHT = 4.2  # inches
 FRAME_BOX = (440, 440)  # pixels for the environment's frame
 MOST_LINES = len(COLORS)
-
-
-@dataclass
-class Signal:
-    """One number of the observation or the action, at each step."""
-
-    name: str
-    values: Floats
-    limits: tuple[float, float] = (-math.inf, math.inf)
-
-
-@dataclass
-class Trajectory:
-    """An episode. Observations and frames have one entry more than actions and rewards."""
-
-    observations: list[Signal]
-    actions: list[Signal]
-    rewards: Floats
-    frames: list[bytes] = field(default_factory=list)  # compressed; empty if it cannot render
 
 
 def compress_frame(frame: object) -> bytes:
@@ -93,6 +75,9 @@ class Animation:
 
 
 def plot_trajectory(trajectory: Trajectory) -> Figure:
+    is_plant = trajectory.values or trajectory.labels.observation_names
+    if is_plant and not trajectory.frames:
+        return _plot_plant(trajectory)
     groups = _by_limits(trajectory.actions)
     size = (4.7 if trajectory.frames else 7, HEIGHT + 0.7 * (len(groups) - 1))
     figure = Figure(size, DPI, layout="constrained")
@@ -104,10 +89,24 @@ def plot_trajectory(trajectory: Trajectory) -> Figure:
     rewards.plot(_held(trajectory.rewards), drawstyle="steps-post", color=BLUE, lw=1.1)
     rewards.set(xlabel="step", ylabel="reward", xlim=(0, len(trajectory.rewards)))
     rewards.locator_params("x", integer=True)
-    total = trajectory.rewards.sum()
-    _caption(rewards, f"total {total:,.0f}" if 1e3 < abs(total) < 1e9 else f"total {total:.4g}")
+    _caption(rewards, _total(trajectory))
     figure.align_ylabels()
     return figure
+
+
+def _plot_plant(trajectory: Trajectory) -> Figure:
+    """A trace's figure, with the reward as one more axis."""
+    data = tabulate([({}, trajectory)])
+    references = data.references()
+    names, _ = default_names(data, references)
+    figure = plot_trace(data, [*names, "reward"], references, height=1.0)
+    _caption(figure.axes[-1], _total(trajectory))
+    return figure
+
+
+def _total(trajectory: Trajectory) -> str:
+    total = trajectory.rewards.sum()
+    return f"total {total:,.0f}" if 1e3 < abs(total) < 1e9 else f"total {total:.4g}"
 
 
 def _by_limits(actions: list[Signal]) -> list[list[Signal]]:

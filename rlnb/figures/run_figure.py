@@ -43,7 +43,9 @@ class RunFigure:
         data = self._data
         data.refresh()
         view = self._with_usable_axis(view)
-        lengths = [table.length for table in (data.episodes, data.updates, data.evaluations)]
+        lengths = [
+            table.length for table in (data.episodes, data.updates, data.evaluations, data.baseline)
+        ]
         state = (view, lengths, data.status.steps, data.status.lease)
         if state == self._drawn and not any(canvas.stale for canvas in self._canvases.values()):
             return None

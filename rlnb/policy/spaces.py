@@ -100,6 +100,17 @@ def build(description: Description) -> Space:
             return spaces.Tuple([build(part) for _, part in d["parts"]])
 
 
+def in_float32(description: Description) -> Description:
+    """The description with each float64 part narrowed, to compare two whatever their precision."""
+    if "parts" in description:
+        parts = [[key, in_float32(part)] for key, part in description["parts"]]
+        return description | {"parts": parts}
+    if description.get("dtype") != "float64":
+        return description
+    with np.errstate(over="ignore"):
+        return describe(build(description | {"dtype": "float32"}))
+
+
 def difference(ours: Any, theirs: Any, name: str) -> tuple[str, str, str] | None:
     """The first field in which two descriptions differ, with our value and theirs."""
     if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():

@@ -176,9 +176,16 @@ class Recorder:
                 value = value.get(key, _ABSENT) if is_dict else getattr(value, key, _ABSENT)
             if value is not _ABSENT:
                 break
+        if value is _ABSENT:
+            value = self._named_values().get(name, _ABSENT)
         if self.unseen and value is not _ABSENT:
             self.unseen.pop(name, None)
         return value
+
+    def _named_values(self) -> Mapping[str, Any]:
+        """A plant's states, outputs and signals."""
+        methods = (getattr(layer, "named_values", None) for layer in self._layers())
+        return next((method() for method in methods if callable(method)), {})
 
     def _layers(self) -> Iterator[Any]:
         layer = self._env
@@ -191,7 +198,8 @@ class Recorder:
         layers = reversed(list(self._layers()))
         names = [name for layer in layers for name in getattr(layer, "__dict__", ())]
         names += [n for n, v in vars(type(self._inner)).items() if isinstance(v, property)]
-        return [*dict(flatten(info)), *(name for name in names if not name.startswith("_"))]
+        public = [name for name in names if not name.startswith("_")]
+        return [*dict(flatten(info)), *self._named_values(), *public]
 
 
 def _copy(observation: Any, space: Any) -> Any:

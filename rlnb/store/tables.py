@@ -19,7 +19,7 @@ from rlnb.store.files import read_json, write_json
 Row = dict[str, Any]
 Marks = dict[str, list[list[int]]]  # table -> [segment, bytes that count] in order
 
-TABLES = ("episodes", "updates", "evaluations", "failures")
+TABLES = ("episodes", "updates", "evaluations", "baseline", "failures")
 COLUMNS = {
     "episodes": (
         *("episode", "step", "time", "worker", "env_index"),
@@ -29,6 +29,7 @@ COLUMNS = {
     "evaluations": ("step", "reward", "length"),
     "failures": (),
 }
+COLUMNS["baseline"] = COLUMNS["episodes"]
 
 _BLOCK = 4 << 20  # bytes parsed at once
 

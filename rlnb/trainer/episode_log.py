@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlnb._util.wording import suggest
+from rlnb.analysis.evaluate import episode_row
 from rlnb.config.run import RunConfig
 from rlnb.policy.experience import Experience
 from rlnb.policy.file import to_bytes
@@ -22,6 +23,7 @@ from rlnb.store.tables import COLUMNS, TableWriter
 from rlnb.trainer.pool import Delivery
 from rlnb.trainer.rules import Rules
 from rlnb.worker.diagnosis import diagnose
+from rlnb.worker.guarded_env import Finished
 
 _SAVE_SECONDS = 2.0  # between writes of the last and the best policy
 
@@ -99,6 +101,12 @@ class EpisodeLog:
             self._tables.add("evaluations", {"step": step, "reward": reward, "length": length})
         if len(results) == self._eval_episodes:  # without the failed ones, the mean is too high
             self.judge({"evaluation": fmean(reward for reward, _ in results)}, policy, step)
+
+    def add_baseline(self, episodes: dict[int, Finished]) -> None:
+        steps = 0
+        for number, done in episodes.items():
+            steps += done.length
+            self._tables.add("baseline", episode_row(number, steps, None, done))
 
     def judge(self, row: dict[str, Any], policy: PolicySpec, step: int) -> None:
         """Show a row to the rules. `policy` is the one that earned it."""

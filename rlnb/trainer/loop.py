@@ -44,6 +44,10 @@ class Loop:
         """Train until the steps are done or a rule holds, and say which."""
         self._status.state = "running"
         self._log.save_policies(self._pool.published.policy, now=True)
+        if baseline := self._config.baseline:
+            count = self._config.eval_episodes
+            self._log.add_baseline(self._pool.baseline(baseline, count, _LEAST_EVALUATION_STEPS))
+            self._tick()
         while self._status.steps < self._config.steps and not self._log.verdict:
             self._heartbeat.check()
             if self._heartbeat.pause_wanted:

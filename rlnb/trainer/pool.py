@@ -12,10 +12,12 @@ import numpy as np
 
 from rlnb._util import messages
 from rlnb.policy.spec import PolicySpec
+from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker import agreement
 from rlnb.worker.collector import Fragment, gave_up
 from rlnb.worker.config import Spaces, WorkerConfig
+from rlnb.worker.guarded_env import Finished
 from rlnb.worker.service import Hello, check_same_spaces
 from rlnb.worker.supervisor import Link, Lost
 
@@ -94,10 +96,9 @@ class _Slot:
         self.row["speed"] = self.row["steps"] / self._seconds
         return Delivery(self.number, self.env_indices, published.version, fragment)
 
-    def evaluate(self, episodes: list[int], most_steps: int) -> Any:
-        # Its seeds are fixed, so an evaluation that lost one worker would lose the next too.
-        policy = self._pool.published.pickled
-        return self._retry("evaluate", policy, episodes, most_steps, again=False) or {}
+    def play(self, request: str, *arguments: Any) -> Any:
+        # The seeds are fixed, so episodes that lost one worker would lose the next too.
+        return self._retry(request, *arguments, again=False) or {}
 
     def _retry(self, method: str, *arguments: Any, again: bool = True) -> Any:
         """Ask; under on_error="continue", replace a lost worker and ask `again`."""
@@ -202,14 +203,21 @@ class Pool:
 
     def evaluate(self, count: int, most_steps: int) -> list[tuple[float, int]]:
         """Each episode's reward and length."""
+        return list(self._play("evaluate", self.published.pickled, count, most_steps).values())
+
+    def baseline(self, controller: Code, count: int, most_steps: int) -> dict[int, Finished]:
+        """The evaluation's episodes under a controller, by their numbers."""
+        return self._play("baseline", controller, count, most_steps)
+
+    def _play(self, request: str, actor: Any, count: int, most_steps: int) -> dict[int, Any]:
         shares = [list(range(count))[slot.number :: len(self._slots)] for slot in self._slots]
         orders = [
-            slot.thread.submit(slot.evaluate, share, most_steps)
+            slot.thread.submit(slot.play, request, actor, share, most_steps)
             for slot, share in zip(self._slots, shares, strict=True)
             if share
         ]
         results = {episode: v for part in self._all(orders) for episode, v in part.items()}
-        return [results[episode] for episode in sorted(results)]
+        return dict(sorted(results.items()))
 
     def close(self) -> None:
         self.closing = True

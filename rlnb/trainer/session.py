@@ -97,8 +97,9 @@ class _Session:
 
         gc.freeze()
         gc.enable()
-        spaces = pool.first_spaces()
-        check_same_spaces(saved.get("spaces", spaces), spaces, "the checkpoint", "the environment")
+        found = pool.first_spaces()
+        spaces = saved.get("spaces", found)
+        check_same_spaces(spaces, found, "the checkpoint", "the environment")
         learner = self._learner(spaces)
         episodes = EpisodeLog(self._folder, tables, status, config)
         if saved:
@@ -107,7 +108,8 @@ class _Session:
         pool.publish(learner.policy_spec())
         pool.agree(spaces)
         # Only now are rows after the checkpoint dropped, so that a resume that fails loses none.
-        tables.go_back_to(saved.get("tables", {}))
+        # The baseline is played anew, since it or the environment may have changed.
+        tables.go_back_to(saved.get("tables", {}) | {"baseline": []})
         for name in SAVED_STATUS:
             setattr(status, name, saved.get("status", vars(Status()))[name])
         self._loop = Loop(config, learner, pool, episodes, tables, checkpointer, self._heartbeat)

@@ -91,7 +91,8 @@ def watch(
     """Play one episode, and return a player that shows it. Make it a cell's last line.
 
     The environment's frames stand beside plots of the actions, observations and rewards; one
-    that cannot render gets the plots alone. `watch(...).save("episode.gif")` writes a GIF.
+    that cannot render gets the plots alone, with the axes of `simulate` if it has names.
+    `watch(...).save("episode.gif")` writes a GIF.
 
     Args:
         policy: From `run.policy()`, or any function from an observation to an action.

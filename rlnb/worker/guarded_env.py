@@ -15,6 +15,7 @@ from rlnb.policy.spec import PolicySpec
 from rlnb.stats.recorder import Recorder, Track
 from rlnb.store.failure import Failure, Source
 from rlnb.worker.activity import Activity, Doing
+from rlnb.worker.controller import action_from, reset_controller
 from rlnb.worker.diagnosis import diagnose
 
 MOST_REPLAYED = 100_000  # actions of one episode that are kept for `replay_failure`
@@ -79,6 +80,7 @@ class GuardedEnv:
                 "reset",
             )
         self.layout.write(result[0], row)
+        self._observation = result[0]
         self._first = row.copy()
         self._rows.append(self._first)
         self._activity.note(_CALLBACK, self.index, self.episode)
@@ -106,7 +108,7 @@ class GuardedEnv:
         self._rows.append(row)
         self._discounted += self._discount * reward
         self._discount *= self._gamma
-        self._terminated, self._info = terminated, info
+        self._observation, self._terminated, self._info = observation, terminated, info
         self.recorder.count(reward)
         if self.recorder.busy:
             self._activity.note(_CALLBACK, self.index, self.episode, self._step)
@@ -136,6 +138,19 @@ class GuardedEnv:
             (action,) = guarded_actions(policy, *actor.choose(rows, noise))
             rows = self.layout.empty(1)
             if self.step(action, rows[0])[2]:
+                return True
+        return False
+
+    def control(self, controller: Any, seed: int, most_steps: int) -> bool:
+        """Like `play`, for a function from a raw observation to an action."""
+        self.reset(seed, self.layout.empty())
+        reset_controller(controller)
+        for _ in range(most_steps):
+            if self._activity.cancelled:
+                raise Cancelled
+            self._activity.note(_CALLBACK, self.index, self.episode, self._step)
+            action = action_from(controller, self._observation, self.env.action_space)
+            if self.step(action, self.layout.empty())[2]:
                 return True
         return False
 

@@ -9,6 +9,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +17,15 @@ import numpy as np
 
 from rlnb._util import messages
 from rlnb._util.processes import import_from
-from rlnb.policy.spaces import difference
+from rlnb.policy.spaces import difference, in_float32
+from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker import agreement, handshake
 from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.collector import Collector, Fragment
-from rlnb.worker.config import Spaces, WorkerConfig, spaces_of
+from rlnb.worker.config import Spaces, WorkerConfig, load_code, spaces_of
 from rlnb.worker.diagnosis import diagnose
-from rlnb.worker.guarded_env import Cancelled, GuardedEnv, derive_seed
+from rlnb.worker.guarded_env import Cancelled, Finished, GuardedEnv, derive_seed
 
 
 class Hello(NamedTuple):
@@ -80,10 +82,33 @@ class Worker:
                     player.play(acting, seed, most_steps)
                     results[episode] = player.recorder.reward, player.recorder.length
                 except (Exception, SystemExit) as error:
-                    if self._config.on_error == "stop":
-                        raise Failed(player.diagnose(error)) from None
-                    self._survived.append(player.diagnose(error))
+                    self._survive_or_raise(player.diagnose(error))
         return results
+
+    def baseline(self, code: Code, episodes: list[int], most_steps: int) -> dict[int, Finished]:
+        """These episodes of the evaluation under a controller, with the run's statistics."""
+        results = {}
+        with _globals_kept():
+            player = self._config.guarded_env(-1, self._activity)
+            try:
+                for episode in episodes:
+                    # A new copy, so that state that it keeps cannot depend on the workers' shares.
+                    controller = load_code(code, "baseline", "callback")
+                    player.episode = episode - 1
+                    _seed_globals(seed := derive_seed(self._config.seed, "evaluation", episode))
+                    try:
+                        player.control(controller, seed, most_steps)
+                        results[episode] = player.finished(player.statistics())
+                    except (Exception, SystemExit) as error:
+                        self._survive_or_raise(_in_baseline(player.diagnose(error), code))
+            finally:
+                _close(player)
+        return results
+
+    def _survive_or_raise(self, failure: Failure) -> None:
+        if self._config.on_error == "stop":
+            raise Failed(failure) from None
+        self._survived.append(failure)
 
     def inspect(self, trial: Callable[[list[GuardedEnv]], Any]) -> Any:
         assert self._collector
@@ -109,10 +134,27 @@ class Worker:
     def _close(self) -> None:
         players = self._collector.players if self._collector else []
         for player in filter(None, [*players, self._evaluator]):
-            try:
-                getattr(player.env, "close", lambda: None)()
-            except Exception as error:
-                print(f"close() raised {error!r}", file=sys.stderr)
+            _close(player)
+
+
+def _close(player: GuardedEnv) -> None:
+    try:
+        getattr(player.env, "close", lambda: None)()
+    except Exception as error:
+        print(f"close() raised {error!r}", file=sys.stderr)
+
+
+def _in_baseline(failure: Failure, code: Code) -> Failure:
+    """Say whose episode it was. A replay repeats only actions, so it misses a controller's bug."""
+    failure = replace(failure, message=f"under the baseline ({code.name}), {failure.message}")
+    if failure.source == "environment":
+        return failure
+    advice = (
+        "rlnb.evaluate(controller, env) plays it in your own process, where %debug works. Once it "
+        "is mended, pass it again: run.resume(baseline=...)."
+    )
+    own = failure.advice if failure.field else ""
+    return replace(failure, advice=f"{own} {advice}".strip(), episode_actions=None)
 
 
 def serve(address: str, key: bytes, scratch: Path, log: Path) -> None:
@@ -154,8 +196,9 @@ def _common_spaces(players: list[GuardedEnv]) -> Spaces:
 
 
 def check_same_spaces(ours: Spaces, theirs: Spaces, we: str, they: str) -> None:
+    """Precision may differ: a plant observes in float64, but did in float32 in release 1.0."""
     for name in ours:
-        if found := difference(ours[name], theirs[name], name):
+        if found := difference(in_float32(ours[name]), in_float32(theirs[name]), name):
             field, a, b = found
             raise Failed(
                 Failure(

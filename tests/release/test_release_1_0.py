@@ -124,6 +124,23 @@ def test_a_run_with_default_settings_resumes_with_another_learning_rate():
 
 
 @same_python
+def test_a_run_resumes_on_a_plant_that_is_made_anew_and_so_observes_in_float64():
+    run = opened("sac-defaults")
+    before = run.policy()
+    plant = rlnb.envs.ODEEnv(
+        lambda t, state, action: -state,
+        initial_state=np.ones(before.observation_space.shape),
+        action_limits=np.column_stack([before.action_space.low, before.action_space.high]),
+        sample_time=0.1,
+        reward=lambda t, state, action: 0,
+    )
+    assert plant.observation_space.dtype != before.observation_space.dtype
+    run.resume(run.steps + 8, env=plant, show=False)
+    assert run.state == "finished"
+    assert run.policy().observation_space == before.observation_space
+
+
+@same_python
 def test_a_failed_run_replays_and_resumes_once_mended():
     run = opened("ppo-failed")
     assert 'raise OverflowError("the slider jammed")' in str(run.failure)

@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 from PIL import Image
 
-from rlnb.envs import Maze
+from rlnb.envs import HeatedTank, Maze
 from rlnb.figures.episode import plot_trajectory
 from rlnb.widgets import watch
 from rlnb.widgets.rollout import record_episode
@@ -50,6 +50,14 @@ def test_many_observations_become_rows_of_colour():
     shades = plot_trajectory(trajectory).axes[1].images[0].get_array()
     assert shades.shape == (Maze().observation_space.shape[0], 6)
     assert (shades.min(), shades.max()) == (0, 1)
+
+
+def test_a_plant_that_cannot_render_gets_a_traces_axes():
+    trajectory, _, _ = record_episode(lambda observation: 2e5, HeatedTank, None, 0, 4)
+    axes = plot_trajectory(trajectory).axes
+    labels = ["T (K)", "power (W)", "flow (kg/s)", "heat (W)", "reward"]
+    assert [ax.get_ylabel() for ax in axes] == labels
+    assert (axes[-1].get_xlabel(), axes[-1].get_xlim()) == ("time (s)", (0, 20))
 
 
 def test_a_failing_render_leaves_the_plots():
