@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rlnb._util.arguments import flag, whole
-from rlnb.config.env import check_env_kwargs
+from rlnb.config.env import check_env_kwargs, check_reset_options, check_wrappers
 from rlnb.policy.observations import Layout
 from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import describe, difference
@@ -32,6 +32,8 @@ def evaluate(
     seed: int = 0,
     *,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Any = None,
+    reset_options: dict[str, Any] | None = None,
     track: Any = None,
     callbacks: Any = None,
     deterministic: bool = True,
@@ -42,7 +44,7 @@ def evaluate(
     Args:
         policy: A `Policy`, or any function from an observation to an action, whose `reset()` is
             called before each episode if it has one.
-        env, env_kwargs, track, callbacks: As for `train`.
+        env, env_kwargs, wrappers, reset_options, track, callbacks: As for `train`.
         episodes: How many. Episode `i` is reset with `seed + i`, whatever the policy.
         deterministic: False for a `Policy` to explore as in training.
         max_steps: An episode that has not ended by then is cut, with a warning.
@@ -53,11 +55,12 @@ def evaluate(
     episodes, seed = whole("episodes", episodes), whole("seed", seed, 0)
     max_steps, deterministic = whole("max_steps", max_steps), flag("deterministic", deterministic)
     own: dict[str, Any] = {
+        "reset_options": check_reset_options(reset_options),
         "track": check_track(track),
         "callbacks": copy.deepcopy(check_callbacks(callbacks)),
     }
     rows, steps, began = [], 0, time.perf_counter()
-    with opened(env, env_kwargs) as made:
+    with opened(env, env_kwargs, wrappers) as made:
         if isinstance(policy, Policy):
             check_policy_fits(policy, made)
             player = GuardedEnv(made, policy.spec.layout, gamma=policy.spec.gamma, **own)
@@ -91,24 +94,25 @@ def check_policy_fits(policy: Policy, env: Any) -> None:
         field, ours, theirs = found
         raise ValueError(
             f"The policy does not fit env: {field} is {ours} for the policy, but {theirs} here. "
-            "Pass the environment and env_kwargs that it was trained with."
+            "Pass the environment, env_kwargs and wrappers that it was trained with."
         )
     theirs_shape, ours_shape = env.observation_space.shape, policy.observation_space.shape
     if theirs_shape != ours_shape:
         raise ValueError(
             f"The policy does not fit env: it takes observations of shape {ours_shape}, but they "
-            f"are {theirs_shape} here. Pass the environment that it was trained with."
+            f"are {theirs_shape} here. Pass the environment and wrappers that it was trained with."
         )
 
 
 @contextmanager
-def opened(env: Any, env_kwargs: dict[str, Any] | None) -> Iterator[Any]:
+def opened(env: Any, env_kwargs: dict[str, Any] | None, wrappers: Any) -> Iterator[Any]:
     """An instance is used as it is, and left open."""
     check_env_kwargs(env, env_kwargs or {})
+    wrappers = check_wrappers(wrappers)
     if is_instance(env):
-        yield make_env(lambda: env)
+        yield make_env(lambda: env, wrappers=wrappers)
         return
-    made = make_env(env, env_kwargs)
+    made = make_env(env, env_kwargs, wrappers)
     try:
         yield made
     finally:

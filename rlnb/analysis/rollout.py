@@ -1,6 +1,5 @@
 """Playing an episode in this process, and keeping all that happened in it."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlnb.config.env import check_reset_options
 from rlnb.envs.labels import Labels, element_names, labels_of, named_values_of
 from rlnb.envs.plant import Plant
 from rlnb.worker.controller import action_from, reset_controller
+from rlnb.worker.env_factory import reset_env
 
 _LARGEST_MATRIX = 64  # elements; a larger one counts as an image
 
@@ -63,9 +64,7 @@ def roll_out(
         capture()
 
     reset_controller(controller)
-    # An environment whose reset() takes no options is fine, as long as none are given.
-    options = {} if reset_options is None else {"options": copy.deepcopy(reset_options)}
-    observation, ended = env.reset(seed=seed, **options)[0], False
+    observation, ended = reset_env(env, seed, check_reset_options(reset_options))[0], False
     keep(observation)
     while not ended and len(actions) < max_steps:
         action = action_from(controller, observation, env.action_space)
@@ -149,7 +148,7 @@ def _check_fit(controller: Any, env: Any) -> None:
         if ours is not None and _shapes(ours) != _shapes(theirs):
             raise ValueError(
                 f"The policy's {name} is {ours}, but the environment's is {theirs}. Give the "
-                "environment, and the env_kwargs, that the policy was trained on."
+                "environment, env_kwargs and wrappers that the policy was trained on."
             )
 
 

@@ -33,8 +33,8 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
     config = RunConfig.read(store).for_workers()
     import_from(config.paths)
     try:
-        evaluating = failure.env_index is None
-        guarded = config.guarded_env(failure.env_index or 0, Activity(), statistics=not evaluating)
+        index = -1 if failure.env_index is None else failure.env_index
+        guarded = config.guarded_env(index, Activity(), index >= 0, failure.episode or 0)
     except Failed as failed:
         raise failed.__cause__ or failed from None
     try:

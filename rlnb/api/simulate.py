@@ -27,6 +27,7 @@ def simulate(
     seed: int = 0,
     episodes: int = 1,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Any = None,
     reset_options: dict[str, Any] | None = None,
     max_steps: int = 10_000,
 ) -> "Trace":
@@ -36,14 +37,14 @@ def simulate(
         controller: A `Policy`, or any function from an observation to an action, whose `reset()`
             is called before each episode if it has one. A dict of them by name plays each on
             the same episodes.
-        env, env_kwargs: As for `train`.
+        env, env_kwargs, wrappers: As for `train`.
         reset_options: Passed to each `reset`. For a plant, its start and its signals.
         seed, episodes: Episode `i` is reset with `seed + i`, as in `evaluate`.
         max_steps: An episode that has not ended by then is cut, with a warning.
     """
     seed, episodes = whole("seed", seed, 0), whole("episodes", episodes)
     max_steps, controllers, played = whole("max_steps", max_steps), _named(controller), []
-    with opened(env, env_kwargs) as made:
+    with opened(env, env_kwargs, wrappers) as made:
         for name, each in controllers:
             for episode in range(episodes):
                 keys = name | ({"episode": episode} if episodes > 1 else {})

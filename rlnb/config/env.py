@@ -1,5 +1,6 @@
-"""The checks of `env` and `env_kwargs`, and how an environment is packed for the workers."""
+"""The checks of `env` and the options that go with it, and how it is packed for the workers."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from rlnb.worker.env_factory import (
     make_after_registering,
     signature_of,
     takes_any,
+    takes_index,
 )
 
 
@@ -56,9 +58,34 @@ def check_env_kwargs(env: Any, env_kwargs: dict[str, Any]) -> None:
     if not takes_any(signature):
         only_known(env_kwargs, list(signature.parameters), f"env_kwargs: {name_of(env)}")
     try:
-        signature.bind(**env_kwargs)
+        signature.bind(**env_kwargs, **{"env_index": 0} if takes_index(env, env_kwargs) else {})
     except TypeError as error:
         raise TypeError(f"env: {name_of(env)} is {error}. Give it in env_kwargs.") from None
+
+
+def check_wrappers(value: Any) -> list[Any]:
+    wrappers = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    for wrapper in wrappers:
+        if is_instance(wrapper) or not callable(wrapper):
+            raise TypeError(
+                "wrappers takes a list of wrapper classes, or of functions from an environment to "
+                f"an environment, like lambda env: TimeLimit(env, 200); not {wrapper!r:.80}."
+            )
+        try:
+            if signature := signature_of(wrapper):
+                signature.bind("env")
+        except TypeError as error:
+            raise TypeError(
+                f"wrappers: {name_of(wrapper)} cannot be called with an environment alone "
+                f"({error}). Write lambda env: {name_of(wrapper)}(env, ...)."
+            ) from None
+    return wrappers
+
+
+def check_reset_options(value: Any) -> dict[str, Any] | None:
+    if not isinstance(value, Mapping | None):
+        raise TypeError(f"reset_options must be a dict for reset(options=...), not {value!r:.80}.")
+    return None if value is None else dict(value)
 
 
 def _specs_named_in(pickled: bytes) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -15,10 +16,10 @@ from rlnb._util import arguments
 from rlnb.algorithms.fields import Check, count, count_or_zero, one_of, optional, positive
 from rlnb.config.algorithm import AlgorithmConfig, pack
 from rlnb.config.cluster import Cluster, check_cluster, check_files, cluster_from_json
-from rlnb.config.env import pack_env
+from rlnb.config.env import check_reset_options, check_wrappers, pack_env
 from rlnb.config.when import When
 from rlnb.stats.recorder import Track, check_callbacks, check_track
-from rlnb.store.code import Code
+from rlnb.store.code import Code, name_of
 from rlnb.worker.controller import check_controller
 
 T = TypeVar("T")
@@ -77,6 +78,22 @@ def _env_kwargs(name: str, value: Any) -> Code:
     if not isinstance(value, Mapping | None):
         raise TypeError(f"{name} must be a dict of the environment's arguments, not {value!r:.80}.")
     return pack(name, dict(value or {}))
+
+
+def _wrappers(name: str, value: Any) -> tuple[Code, ...]:
+    return tuple(pack(name, wrapper, _with_arguments(wrapper)) for wrapper in check_wrappers(value))
+
+
+def _with_arguments(wrapper: Any) -> str:
+    """Runs are told apart by these names, so that of a partial says what it has bound."""
+    if isinstance(wrapper, partial):
+        return f"{name_of(wrapper)}({name_of(wrapper.keywords)})"
+    return name_of(wrapper)
+
+
+def _reset_options(name: str, value: Any) -> Code:
+    options = check_reset_options(value) or {}
+    return pack(name, options, ", ".join(f"{key}={item!r:.500}" for key, item in options.items()))
 
 
 def _workers(name: str, value: Any) -> int:
@@ -141,6 +158,22 @@ class Options:
         "Arguments for the environment's id, class or factory.",
         read=Code.read,
         flag=Flag("NAME=VALUE", "--env-kwarg", repeated=True),
+        affects="result",
+    )
+    wrappers: Option[tuple[Code, ...]] = Option(
+        None,
+        _wrappers,
+        "Wrapper classes, or functions of an environment, to apply to every copy in order.",
+        read=_each(Code.read),
+        flag=Flag("MODULE:NAME", "--wrapper", repeated=True, help="A wrapper for every copy."),
+        affects="result",
+    )
+    reset_options: Option[Code | None] = Option(
+        None,
+        optional(_reset_options),
+        "A dict to pass to every `reset` as its `options`.",
+        read=Code.read,
+        flag=Flag("NAME=VALUE", "--reset-option", repeated=True),
         affects="result",
     )
     steps: Option[int] = Option(

@@ -65,6 +65,9 @@ class RunConfig(Options):
         return WorkerConfig(
             self.env,
             self.env_kwargs,
+            self.wrappers,
+            self.reset_options,
+            self.n_envs,
             self.callbacks,
             self.track,
             self.algorithm.values["gamma"],

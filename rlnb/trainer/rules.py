@@ -59,6 +59,7 @@ class Rules:
         # Scores from before the environment was mended say nothing of those after.
         # Checkpoints hold this hash, so the text that it is made from must never change.
         codes = repr((config.env, config.env_kwargs, config.env_revision))
+        codes += "".join(map(repr, filter(None, [*config.wrappers, config.reset_options])))
         self._env = hashlib.sha256(codes.encode()).hexdigest()[:12]
         self.stop_when = [RuleWindow(rule) for rule in config.stop_when]
         self.save_when = [RuleWindow(rule) for rule in config.save_when]

@@ -85,6 +85,8 @@ def watch(
     env: Any,
     *,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Any = None,
+    reset_options: dict[str, Any] | None = None,
     seed: int = 0,
     max_steps: int = 1000,
 ) -> Player:
@@ -97,12 +99,14 @@ def watch(
     Args:
         policy: From `run.policy()`, or any function from an observation to an action.
         env: As for `train`: a Gymnasium id, a class, a factory or an instance.
-        env_kwargs: Passed to the id, class or factory.
+        env_kwargs, wrappers, reset_options: As for `train`.
         seed: The episode's seed.
         max_steps: Where an episode that goes on is cut.
     """
     from rlnb.figures.episode import Animation
     from rlnb.widgets.rollout import record_episode
 
-    trajectory, fps, remarks = record_episode(policy, env, env_kwargs, seed, max_steps)
+    trajectory, fps, remarks = record_episode(
+        policy, env, env_kwargs, seed, max_steps, wrappers, reset_options
+    )
     return Player(Animation(trajectory), fps, remarks)

@@ -7,6 +7,7 @@ from typing import Any
 
 from rlnb._util.arguments import whole
 from rlnb.analysis.rollout import Trajectory, roll_out
+from rlnb.config.env import check_wrappers
 from rlnb.figures.episode import compress_frame
 from rlnb.worker.controller import check_controller
 from rlnb.worker.env_factory import make_env
@@ -35,16 +36,22 @@ class FrameRecorder:
 
 
 def record_episode(
-    policy: Any, env: Any, env_kwargs: dict[str, Any] | None, seed: int, max_steps: int
+    policy: Any,
+    env: Any,
+    env_kwargs: dict[str, Any] | None,
+    seed: int,
+    max_steps: int,
+    wrappers: Any = None,
+    reset_options: dict[str, Any] | None = None,
 ) -> tuple[Trajectory, float, list[str]]:
     """The episode, its frames a second, and what the viewer should know."""
     check_controller("policy", policy)
     seed, max_steps = whole("seed", seed, 0), whole("max_steps", max_steps)
-    env = make_env(env, env_kwargs, render=True)
+    env = make_env(env, env_kwargs, check_wrappers(wrappers), render=True)
     try:
         recorder = FrameRecorder(env)
         with _headless_pygame():
-            trajectory = roll_out(policy, env, seed, max_steps, capture=recorder.capture)
+            trajectory = roll_out(policy, env, seed, max_steps, reset_options, recorder.capture)
     finally:
         env.close()
     trajectory.frames = recorder.frames

@@ -10,7 +10,7 @@ from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Source
 from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.diagnosis import diagnose
-from rlnb.worker.env_factory import is_instance, make_env
+from rlnb.worker.env_factory import is_instance, make_env, takes_index
 from rlnb.worker.guarded_env import GuardedEnv, derive_seed
 
 Spaces = dict[str, Description]
@@ -20,6 +20,9 @@ Spaces = dict[str, Description]
 class WorkerConfig:
     env: Code
     env_kwargs: Code
+    wrappers: tuple[Code, ...]
+    reset_options: Code | None
+    n_envs: int
     callbacks: tuple[Code, ...]
     track: Track
     gamma: float
@@ -27,14 +30,24 @@ class WorkerConfig:
     on_error: str
     paths: list[str]  # where the user's modules are
 
-    def guarded_env(self, index: int, activity: Activity, statistics: bool = True) -> GuardedEnv:
-        """A new environment with its own callbacks. Raises `Failed`."""
+    def guarded_env(
+        self, index: int, activity: Activity, statistics: bool = True, episode: int = 0
+    ) -> GuardedEnv:
+        """A new environment with its own callbacks. Raises `Failed`.
+
+        The index -1 stands for the evaluation, where `episode` says which episode it is for.
+        """
         activity.note(Doing.BUILDING, index)
         source, kwargs = _load(self.env, "env"), _load(self.env_kwargs, "env_kwargs")
+        wrappers = [_load(code, "wrappers") for code in self.wrappers]
         callbacks = [_load(code, "callbacks") for code in self.callbacks if statistics]
         try:
+            numbered = takes_index(source, kwargs)
             # An instance has just been unpickled, so it is a copy already.
-            env = make_env((lambda: source) if is_instance(source) else source, kwargs)
+            factory = (lambda: source) if is_instance(source) else source
+            env = make_env(
+                factory, kwargs, wrappers, index if index >= 0 else self.n_envs + episode
+            )
             spaces_of(env)
             for space in (env.observation_space, env.action_space):
                 space.seed(derive_seed(self.seed, "space", index))
@@ -46,6 +59,10 @@ class WorkerConfig:
             env,
             layout,
             index=index,
+            numbered=numbered,
+            reset_options=_load(self.reset_options, "reset_options")
+            if self.reset_options
+            else None,
             gamma=self.gamma,
             track=track,
             callbacks=callbacks,

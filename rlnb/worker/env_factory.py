@@ -3,12 +3,20 @@
 import copy
 import importlib
 import inspect
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    load_env_creator,
+    parse_env_id,
+)
 
 from rlnb.policy.spaces import Unfit
+from rlnb.store.code import name_of
 
 
 class Unsendable(TypeError):
@@ -26,26 +34,71 @@ def make_after_registering(specs: list[dict[str, Any]], factory: Any, /, **kwarg
     return factory(**kwargs)
 
 
-def make_env(env: Any, env_kwargs: dict[str, Any] | None = None, render: bool = False) -> Any:
+def make_env(
+    env: Any,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
+    index: int = 0,
+    render: bool = False,
+) -> Any:
     """A new environment; of an instance, a copy. With `render`, one that draws if it can."""
     kwargs = dict(env_kwargs or {})
-    if isinstance(env, str | EnvSpec | dict):
-        spec = find_spec(env) if isinstance(env, str) else env
-        spec = EnvSpec(**spec) if isinstance(spec, dict) else spec
+    if takes_index(env, kwargs):
+        kwargs["env_index"] = index
+    if spec := _as_spec(env):
         # Our own guards say more than the checker's warnings, and take less time.
         made = gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
-    elif is_instance(env):
-        made = copy.deepcopy(env)
     else:
-        made = env(**kwargs)
+        made = copy.deepcopy(env) if is_instance(env) else env(**kwargs)
     _check_interface(made)
     inner = getattr(made, "unwrapped", made)
     if render and "rgb_array" in getattr(inner, "metadata", {}).get("render_modes", ()):
-        if isinstance(env, str | EnvSpec | dict) and "render_mode" not in kwargs:
+        if spec and "render_mode" not in kwargs:
             made.close()
-            return make_env(env, {**kwargs, "render_mode": "rgb_array"})
+            return make_env(env, {**kwargs, "render_mode": "rgb_array"}, wrappers)
         inner.render_mode = "rgb_array"
+    for wrapper in wrappers:
+        if not is_instance(made := wrapper(made)):
+            raise Unfit(
+                f"{name_of(wrapper)}, among the wrappers, returned {made!r:.80}.",
+                "A wrapper takes an environment, and must return one.",
+                "wrappers",
+            )
     return made
+
+
+def takes_index(env: Any, env_kwargs: dict[str, Any]) -> bool:
+    """Whether a class or factory has a parameter `env_index` that the user has left open."""
+    if spec := _as_spec(env):
+        env, env_kwargs = spec.entry_point, spec.kwargs | env_kwargs
+        env = load_env_creator(env) if isinstance(env, str) else env
+    if isinstance(env, partial):
+        env_kwargs = env.keywords | env_kwargs
+    if "env_index" in env_kwargs or is_instance(env) or not (signature := signature_of(env)):
+        return False
+    return "env_index" in signature.parameters
+
+
+def reset_env(env: Any, seed: int, options: dict[str, Any] | None) -> Any:
+    """A reset() that takes no options is fine, as long as none are given."""
+    if options is None:
+        return env.reset(seed=seed)
+    try:
+        return env.reset(seed=seed, options=copy.deepcopy(options))  # It may change them.
+    except TypeError as error:
+        if "reset() got an unexpected keyword argument 'options'" not in str(error):
+            raise
+        raise Unfit(
+            f"reset_options were given, but {error}.",
+            "Write `def reset(self, *, seed=None, options=None)`.",
+            "reset",
+        ) from None
+
+
+def _as_spec(env: Any) -> EnvSpec | None:
+    if isinstance(env, str):
+        return find_spec(env)
+    return EnvSpec(**env) if isinstance(env, dict) else env if isinstance(env, EnvSpec) else None
 
 
 def _check_interface(env: Any) -> None:

@@ -17,6 +17,7 @@ from rlnb.store.failure import Failure, Source
 from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.controller import action_from, reset_controller
 from rlnb.worker.diagnosis import diagnose
+from rlnb.worker.env_factory import reset_env
 
 MOST_REPLAYED = 100_000  # actions of one episode that are kept for `replay_failure`
 _SHOWN = 3
@@ -53,12 +54,16 @@ class GuardedEnv:
         layout: Layout,
         *,
         index: int = -1,
+        numbered: bool = False,
+        reset_options: dict[str, Any] | None = None,
         gamma: float = 1.0,
         track: Track | None = None,
         callbacks: Sequence[Any] = (),
         activity: Activity | None = None,
     ) -> None:
         self.env, self.index = env, index
+        self.numbered = numbered  # whether the environment was given an `env_index`
+        self.reset_options = reset_options
         self.recorder = Recorder(env, track or [], callbacks)
         self.episode = -1
         self.layout, self._gamma = layout, gamma
@@ -72,7 +77,7 @@ class GuardedEnv:
         self._rows: deque[np.ndarray] = deque(maxlen=_SHOWN)
         self._discounted, self._discount = 0.0, 1.0
         self._activity.note(Doing.RESET, self.index, self.episode)
-        result = self.env.reset(seed=seed)
+        result = reset_env(self.env, seed, self.reset_options)
         if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
             raise Unfit(
                 f"reset() returned {result!r:.100}, without an info, as in the old Gym API.",

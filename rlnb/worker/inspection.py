@@ -142,7 +142,8 @@ def seeding(players: list[GuardedEnv]) -> list[Finding]:
     space = players[0].env.action_space
     first = _Play(players[0]).run(islice(random_legal(space, 1), 300), SECONDS / 2, seed=7)
     actions = islice(random_legal(space, 1), len(first.rewards))
-    second = _Play(players[1]).run(actions, float("inf"), seed=7)
+    # Numbered copies may be meant to differ, so such a copy is compared with itself.
+    second = _Play(players[0 if players[0].numbered else 1]).run(actions, float("inf"), seed=7)
     if failure := first.failure or second.failure:
         return [Finding("problem", "Random legal actions fail.", failure)]
     if first.rewards == second.rewards and np.array_equal(first.rows, second.rows):
@@ -160,6 +161,8 @@ def gymnasium_rules(players: list[GuardedEnv]) -> list[Finding]:
     env = players[1].env
     if not isinstance(env, gymnasium.Env):
         return [Finding("warning", "The environment is not a subclass of gymnasium.Env.")]
+    if players[1].reset_options is not None:
+        return []  # Gymnasium's checks would reset it without them.
     try:
         with warnings.catch_warnings(action="ignore"):
             check_reset_options(env)

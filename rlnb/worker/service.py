@@ -69,15 +69,10 @@ class Worker:
 
     def evaluate(self, policy: bytes, episodes: list[int], most_steps: int) -> dict[int, Any]:
         """The reward and length of each of these episodes."""
-        assert self._collector
         acting, results = pickle.loads(policy), {}
         with _globals_kept():
-            if (player := self._evaluator) is None:
-                player = self._evaluator = self._config.guarded_env(-1, self._activity, False)
-                _common_spaces([*self._collector.players, player])
             for episode in episodes:
-                player.episode = episode - 1
-                _seed_globals(seed := derive_seed(self._config.seed, "evaluation", episode))
+                player, seed = self._evaluating(episode, statistics=False)
                 try:
                     player.play(acting, seed, most_steps)
                     results[episode] = player.recorder.reward, player.recorder.length
@@ -89,21 +84,39 @@ class Worker:
         """These episodes of the evaluation under a controller, with the run's statistics."""
         results = {}
         with _globals_kept():
-            player = self._config.guarded_env(-1, self._activity)
-            try:
-                for episode in episodes:
-                    # A new copy, so that state that it keeps cannot depend on the workers' shares.
-                    controller = load_code(code, "baseline", "callback")
-                    player.episode = episode - 1
-                    _seed_globals(seed := derive_seed(self._config.seed, "evaluation", episode))
-                    try:
-                        player.control(controller, seed, most_steps)
-                        results[episode] = player.finished(player.statistics())
-                    except (Exception, SystemExit) as error:
-                        self._survive_or_raise(_in_baseline(player.diagnose(error), code))
-            finally:
-                _close(player)
+            for episode in episodes:
+                # A new copy, so that state that it keeps cannot depend on the workers' shares.
+                controller = load_code(code, "baseline", "callback")
+                player, seed = self._evaluating(episode, statistics=True)
+                try:
+                    player.control(controller, seed, most_steps)
+                    results[episode] = player.finished(player.statistics())
+                except (Exception, SystemExit) as error:
+                    self._survive_or_raise(_in_baseline(player.diagnose(error), code))
+            self._close_evaluator()
         return results
+
+    def _evaluating(self, episode: int, statistics: bool) -> tuple[GuardedEnv, int]:
+        """The environment and the seed for an episode of the evaluation.
+
+        One that takes `env_index` is built for each episode, since a number for each worker would
+        make the result depend on the workers.
+        """
+        assert self._collector
+        last = self._evaluator
+        if last and last.numbered and last.episode != episode:
+            self._close_evaluator()
+        if not self._evaluator:
+            self._evaluator = self._config.guarded_env(-1, self._activity, statistics, episode)
+            _common_spaces([*self._collector.players, self._evaluator])
+        self._evaluator.episode = episode - 1
+        _seed_globals(seed := derive_seed(self._config.seed, "evaluation", episode))
+        return self._evaluator, seed
+
+    def _close_evaluator(self) -> None:
+        if self._evaluator:
+            _close(self._evaluator)
+        self._evaluator = None
 
     def _survive_or_raise(self, failure: Failure) -> None:
         if self._config.on_error == "stop":
