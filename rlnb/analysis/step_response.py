@@ -22,24 +22,45 @@ class StepInfo(NamedTuple):
 def step_info(t: np.ndarray, y: np.ndarray, reference: float, band: float) -> StepInfo:
     """Measure a response from its first sample on. `reference` is NaN if there is none.
 
-    The step goes from the first value to the final one. That is the reference, unless the response
-    settles somewhere else. Times between two samples are interpolated.
+    The step goes from the first value to the final one. Times between two samples are interpolated.
     """
     t = t - t[0]
     errors = float(reference - y[-1]), float(np.trapezoid(np.abs(reference - y), t))
-    final, settling_time = (y[-1] if math.isnan(reference) else reference), math.inf
-    if math.isclose(final, y[0], rel_tol=1e-12):  # Without a step, only the errors mean something.
+    goal = y[-1] if math.isnan(reference) else reference
+    if not _is_step(t, y, goal):
         return StepInfo(math.nan, math.nan, math.nan, *errors)
-    for candidate, stay in ((reference, _STAY_AT_REFERENCE), (y[-1], _STAY_ELSEWHERE)):
-        if abs(candidate - y[0]) > 0:
-            entry = _settling_time(t, (y - y[0]) / (candidate - y[0]), band)
-            if entry <= (1 - stay) * t[-1]:
-                final, settling_time = candidate, entry
-                break
+    final, settling_time = _settling(t, y, reference, band) or (goal, math.inf)
     share = (y - y[0]) / (final - y[0])
     begin, end = (_first_time_at(t, share, level) for level in RISE)
     rise_time = end - begin if end < math.inf else math.inf
     return StepInfo(rise_time, settling_time, 100 * max(float(share.max()) - 1, 0.0), *errors)
+
+
+def _is_step(t: np.ndarray, y: np.ndarray, goal: float) -> bool:
+    """False for a response that starts at its goal, or near it and recovers from a disturbance."""
+    error = np.abs(goal - y)
+    recovers = _tail(t, error, _STAY_AT_REFERENCE).max() < 0.9 * error.max()
+    is_small = error[0] < 0.1 * error.max()
+    return not (math.isclose(goal, y[0], rel_tol=1e-12) or (is_small and recovers))
+
+
+def _settling(
+    t: np.ndarray, y: np.ndarray, reference: float, band: float
+) -> tuple[float, float] | None:
+    """The value at which the response settles and when it does, or None."""
+    candidates = [(reference, _STAY_AT_REFERENCE), (float(y[-1]), _STAY_ELSEWHERE)]
+    if np.ptp(_tail(t, y, _STAY_ELSEWHERE)) < 0.25 * abs(reference - y[-1]):
+        candidates.reverse()  # It has come to rest beside the reference, as under P control.
+    for final, stay in candidates:
+        if abs(final - y[0]) > 0:
+            entry = _settling_time(t, (y - y[0]) / (final - y[0]), band)
+            if entry <= (1 - stay) * t[-1]:
+                return final, entry
+    return None
+
+
+def _tail(t: np.ndarray, values: np.ndarray, share: float) -> np.ndarray:
+    return np.asarray(values[t >= (1 - share) * t[-1]])
 
 
 def _first_time_at(t: np.ndarray, share: np.ndarray, level: float) -> float:

@@ -52,13 +52,16 @@ def choice_rows(choices: Any) -> Array:
 
 
 def names_for(what: str, given: Sequence[str] | None, size: int) -> list[str]:
-    """A name for each element of the state, action or observation. By default, numbered ones."""
+    """A name for each element of the state, action or observation. Repeats are numbered."""
     if given is None:
         return [f"{what}_{index}" for index in range(size)]
     names = [given] if isinstance(given, str) else [str(name) for name in given]
     if len(names) != size:
         raise ValueError(f"{what}_names has {len(names)} name(s), but the {what} has {size}.")
-    return names
+    return [
+        f"{name}[{names[:place].count(name) + 1}]" if names.count(name) > 1 else name
+        for place, name in enumerate(names)
+    ]
 
 
 def picture_mode(render_mode: str | None) -> str | None:

@@ -125,7 +125,10 @@ class FMUEnv(Plant[Outputs]):
             delay=delay,
             start_time=model.start_time,
         )
-        _check_sample_time(model, self.sample_time)
+        if misfit := _step_misfit(model, self.sample_time):
+            if model.fixed_step:
+                raise ValueError(misfit)
+            warnings.warn(f"{misfit} Otherwise its outputs may lag, or a step fail.", stacklevel=2)
         self._check_signals(())
         ports = [*self._inputs, *self._outputs, *self._driven()]
         all_units = {port.name: port.unit for port in ports if port.unit} | dict(units or {})
@@ -253,7 +256,7 @@ class FMUEnv(Plant[Outputs]):
             outputs, ended = self._session.unit.step(self.t, self.sample_time, inputs, names)
         except UnitError as error:
             what = f"failed in the step from t = {self.t:g} s, with the inputs {inputs}"
-            fix = (
+            fix = _step_misfit(self._model, self.sample_time) or (
                 "Try narrower action_limits, a shorter sample_time, or a `terminate` that ends "
                 "the episode before the model leaves its valid range."
             )
@@ -383,14 +386,14 @@ def _limits_of(variable: Variable, given: Any) -> Array:
     return np.column_stack([low, high])
 
 
-def _check_sample_time(model: Description, sample_time: float) -> None:
+def _step_misfit(model: Description, sample_time: float) -> str:
+    """What to do if the unit's fixed step does not divide the sample time, or else nothing."""
     if not (step := model.fixed_step or model.internal_step):
-        return
+        return ""
     nearest = max(1, round(sample_time / step)) * step
     if math.isclose(nearest, sample_time, rel_tol=1e-6):
-        return
-    fact = f"sample_time is {sample_time:g} s, but {model.name} moves in fixed steps of {step:g} s"
-    fix = f"Use a multiple of that, such as {nearest:g}."
-    if model.fixed_step:
-        raise ValueError(f"{fact}. {fix}")
-    warnings.warn(f"{fact}, it says, so its outputs may lag by up to a step. {fix}", stacklevel=3)
+        return ""
+    return (
+        f"sample_time is {sample_time:g} s, but {model.name} declares fixed steps of {step:g} s. "
+        f"Use a multiple of that, such as {nearest:g}."
+    )

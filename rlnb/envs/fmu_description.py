@@ -92,7 +92,7 @@ class Description:
     variables: dict[str, Variable]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    internal_step: float | None = None  # The solver's, in a unit that takes any sample time.
+    internal_step: float | None = None  # What it should be a multiple of, by the unit's word.
     model_exchange: bool = False
     n_states: int = 0
     n_event_indicators: int = 0
@@ -158,15 +158,14 @@ def describe(path: Path) -> Description:
 
 
 def _solver_step(model: Any) -> tuple[float | None, bool]:
-    """The fixed step of the unit's solver, and whether the unit also takes other steps."""
+    """The fixed step of the unit's solver, and whether the unit may also take other steps."""
     interface = model.coSimulation
     step = _number(interface, "fixedInternalStepSize")
     if interface is None or interface.canHandleVariableCommunicationStepSize:
         return step, True
     # Simulink gives its step as the default experiment's. From other tools, that is only a hint.
-    if not step and "simulink" in (model.generationTool or "simulink").lower():
-        step = _number(model.defaultExperiment, "stepSize")
-    return step, False
+    is_binding = bool(step) or "simulink" in (model.generationTool or "simulink").lower()
+    return step or _number(model.defaultExperiment, "stepSize"), not is_binding
 
 
 def _files(path: Path) -> list[str]:

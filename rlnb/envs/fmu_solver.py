@@ -7,8 +7,7 @@ from typing import Any
 
 from rlnb.envs.fmu_description import Description
 
-# Tighter than most units ask, since CVode starts again at every change of an action.
-TOLERANCE = 1e-6
+TOLERANCE = 1e-5  # for a unit that asks for none, as in fmpy.simulate_fmu
 MOST_STEPS = 100_000  # of CVode between two events
 MOST_UPDATES = 1000  # of the discrete states in one event
 
@@ -98,7 +97,7 @@ class Solver:
             input=SimpleNamespace(apply=lambda t: None),  # Inputs are held during a sample.
             startTime=t,
             maxStep=h,
-            relativeTolerance=min(model.tolerance or TOLERANCE, TOLERANCE),
+            relativeTolerance=model.tolerance or TOLERANCE,
             maxNumSteps=MOST_STEPS,
         )
 

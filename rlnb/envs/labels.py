@@ -93,7 +93,7 @@ def _size(space: Any) -> int | None:
 
 def _names(given: Any, size: int | None) -> tuple[str, ...]:
     fits = isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)
-    return tuple(given) if fits and len(given) == size else ()
+    return tuple(given) if fits and len(given) == len(set(given)) == size else ()
 
 
 def _choices(given: Any, space: Any) -> tuple[tuple[float, ...], ...]:

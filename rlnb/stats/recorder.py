@@ -1,6 +1,8 @@
 """Gathering an episode's statistics from `info`, `track` and callbacks."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -177,10 +179,19 @@ class Recorder:
             if value is not _ABSENT:
                 break
         if value is _ABSENT:
-            value = self._named_values().get(name, _ABSENT)
+            value = self._named_value(name)
         if self.unseen and value is not _ABSENT:
             self.unseen.pop(name, None)
         return value
+
+    def _named_value(self, name: str) -> Any:
+        """An array's elements count from 1, as in an FMU and in a trace."""
+        values = self._named_values()
+        if name not in values and (match := re.fullmatch(r"(.+)\[([1-9]\d*(,[1-9]\d*)*)\]", name)):
+            with suppress(KeyError, IndexError):
+                index = tuple(int(number) - 1 for number in match[2].split(","))
+                return np.asarray(values[match[1]])[index]
+        return values.get(name, _ABSENT)
 
     def _named_values(self) -> Mapping[str, Any]:
         """A plant's states, outputs and signals."""

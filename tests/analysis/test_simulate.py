@@ -91,15 +91,24 @@ def test_a_choice_shows_as_its_value_and_a_noisy_observation_beside_its_state():
     assert (table.observation_x - table.x).between(0.1, 0.2).all()
 
 
+def test_a_repeated_name_is_numbered():
+    env = plant(lambda t, x, u: x, initial_state=[1, 2], state_names=["x", "x"], units={"x": "m"})
+    trace = rlnb.simulate(lambda observation: 0, env)
+    assert trace.table.loc[0, ["x[1]", "x[2]"]].tolist() == [1, 2]
+    assert trace.units["x[2]"] == "m"
+
+
 def test_an_fmu_gives_its_own_names_and_units(tmp_path):
+    track = {"position": "last", "both[2]": "max"}
     with cart_env(
         build_fmu(tmp_path, rich=True), inputs="push", outputs=["position", "both"]
     ) as env:
         trace = rlnb.simulate(lambda observation: [1, 2], env)
-        tracked = rlnb.evaluate(lambda observation: [1, 2], env, episodes=1, track=["position"])
+        tracked = rlnb.evaluate(lambda observation: [1, 2], env, episodes=1, track=track)
     table = trace.table
     assert list(table) == ["time", "position", "both[1]", "both[2]", "push[1]", "push[2]", "reward"]
     assert tracked.position[0] == table["both[1]"].iloc[-1]
+    assert tracked["both[2]"][0] == table["both[2]"][1:].max()
     assert trace.units == {"time": "s", "position": "m"}
 
 
@@ -201,17 +210,32 @@ def test_a_second_order_step_has_its_known_measures(start, target):
     assert_allclose(trace.step_info("y", "target")[:3], [rise, settling, overshoot], rtol=1e-3)
 
 
-def test_a_response_that_settles_short_of_its_reference_is_measured_to_where_it_settles():
-    trace = response(lambda y, speed, target: [0.8 * target - y, 0], 0, 10)
-    assert_allclose(trace.step_info("y", 10)[:4], [math.log(9), math.log(50), 0, 2], rtol=1e-3)
+@pytest.mark.parametrize("gain", [0.8, 0.99, 1.015])
+def test_a_response_that_settles_beside_its_reference_is_measured_to_where_it_settles(gain):
+    trace = response(lambda y, speed, target: [gain * target - y, 0], 0, 10)
+    expected = [math.log(9), math.log(50), 0, 10 * (1 - gain)]
+    assert_allclose(trace.step_info("y", 10)[:4], expected, rtol=1e-3)
     assert trace.step_info("y").isna().tolist() == [False, False, False, True, True]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("start", [1, 1.001])
+def test_the_recovery_from_a_disturbance_has_errors_but_no_step(start):
+    trace = response(lambda y, v, target: [target - y + 1 - v, 1 - v], start, 1)
+    info = trace.step_info("y", "target")
+    assert info[:3].isna().all()
+    assert info.iae == pytest.approx(start, rel=1e-3)  # of (start - 1 + t) exp(-t)
 
 
 @pytest.mark.parametrize("reference", ["target", None])
 @pytest.mark.parametrize(
     "dynamics",
-    [lambda y, v, target: [v, target - y], lambda y, v, target: [(target - y) / 10, 0]],
-    ids=["swings", "slow"],
+    [
+        lambda y, v, target: [v, target - y],
+        lambda y, v, target: [v, target - y + v],
+        lambda y, v, target: [(target - y) / 10, 0],
+    ],
+    ids=["swings", "unstable", "slow"],
 )
 def test_a_response_that_never_settles_says_so(dynamics, reference):
     with pytest.warns(UserWarning, match="'y' does not settle within 2%"):

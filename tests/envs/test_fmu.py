@@ -364,7 +364,10 @@ def test_simulinks_fixed_step_is_recognised(reworded):
     with pytest.raises(ValueError, match=r"0\.1 s, but .* steps of 0\.5 s.*such as 0\.5"):
         cart_env(made_by(b"Simulink (R2022b)"), sample_time=0.1)
     assert cart_env(made_by(b"Simulink (R2022b)"), sample_time=1).sample_time == 1
-    assert cart_env(made_by(b"OpenModelica"), sample_time=0.1).sample_time == 0.1
+    with pytest.warns(UserWarning, match="such as 0.5"):  # From another tool, it may be a hint.
+        env = cart_env(made_by(b"Other"), sample_time=0.1, start_values={"fail_at": 0.25})
+    with env, pytest.raises(RuntimeError, match=r"(?s)failed in the step.*such as 0\.5\.$"):
+        episode(env)
 
 
 @pytest.mark.parametrize(("start_values", "expected"), [({}, 46), ({"force": 48}, 48)])
