@@ -51,6 +51,7 @@ class ComparisonFigure:
     def __init__(self, groups: Sequence[Group], cache: RunCache | None = None) -> None:
         self._groups, self._cache = groups, cache or RunCache()
         self._drawn: object = None
+        self.offered: dict[str, bool] = {}
 
     def figure(self, view: ComparisonOptions) -> Figure:
         return self._figure(self._members(), view)

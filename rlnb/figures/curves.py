@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from rlnb.figures.data import X_LABELS, NothingToDraw, RunData, Table
 from rlnb.figures.panels import Curve, View
-from rlnb.figures.series import Floats, Indices, Series, fitting_window, with_gaps
+from rlnb.figures.series import Floats, Indices, Series, fitting_window, thinned, with_gaps
 from rlnb.figures.style import (
     BLUE,
     COLORS,
@@ -118,7 +118,8 @@ def _values(ax: Axes, x: XOfRows, series: Series, colour: Any, label: str | None
 
 def _average(ax: Axes, x: XOfRows, series: Series, window: int, colour: Any, label: Any) -> None:
     rows, means = series.average(window)
-    ax.plot(*with_gaps(rows, x(rows), means), color=colour, label=label)
+    line = with_gaps(rows, x(rows), means)
+    ax.plot(*(thinned(*line) if window > 1 else line), color=colour, label=label)
 
 
 def _evaluations(ax: Axes, data: RunData, view: View, colour: Any, label: str | None) -> None:

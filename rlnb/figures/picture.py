@@ -23,6 +23,8 @@ class Picture:
 class FigureSource(Protocol):
     """What a drawing process draws. `view` is whatever the widget's controls set."""
 
+    offered: dict[str, bool]  # the panels to choose from, and whether each was last shown
+
     def frame(self, view: Any) -> Picture | None:
         """The picture as of now, drawn cheaply; None if nothing has changed."""
 

@@ -12,6 +12,7 @@ import time
 import traceback
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import psutil
@@ -37,7 +38,7 @@ class Renderer:
         return self._source.frame(view)
 
     def still(self, view: Any) -> Picture:
-        return still(self._source.figure(view))
+        return replace(still(self._source.figure(view)), panels=self._source.offered)
 
     def save(self, view: Any, paths: list[str]) -> None:
         figure = self._source.figure(view)

@@ -11,8 +11,8 @@ from rlnb.figures.blitting import PanelCanvas, draw_once
 from rlnb.figures.data import RunData
 from rlnb.figures.dispatch import SPEEDS, TIMES, plot_for, title_of
 from rlnb.figures.panels import BuiltInPanel, Panel, View
-from rlnb.figures.picture import Picture, to_png
-from rlnb.figures.style import DPI, grid_figure, grid_shape, panel_size, style
+from rlnb.figures.picture import Picture, rasterize, to_png
+from rlnb.figures.style import DPI, grid_figure, grid_shape, panel_size, show_message, style
 from rlnb.store.folder import ENDED, RunFolder
 from rlnb.store.tables import COLUMNS
 
@@ -28,14 +28,17 @@ class RunFigure:
         self._canvases: dict[str, PanelCanvas] = {}
         self._layout: object = None
         self._drawn: object = None
+        self.offered: dict[str, bool] = {}
 
     def figure(self, view: View) -> Figure:
         self._data.refresh()
         view = self._with_usable_axis(view)
         panels, shown = self._choose(view)
         with style():
-            figure, axes = grid_figure(len(shown))
-            for key, ax in zip(shown, axes, strict=True):
+            figure, axes = grid_figure(len(shown) or 1)
+            if not shown:
+                show_message(axes[0], "All panels are off. Choose some under Panels.")
+            for key, ax in zip(shown, axes, strict=False):
                 draw_once(plot_for(panels[key], self._data), ax, self._data, view)
         return figure
 
@@ -51,9 +54,11 @@ class RunFigure:
             return None
         self._drawn = state
         panels, shown = self._choose(view)
-        image = self._render({key: panels[key] for key in shown}, replace(view, live=True))
-        offered = {key: key in shown for key in panels}
-        return Picture(to_png(image), image.width, offered)
+        if shown:
+            image = self._render({key: panels[key] for key in shown}, replace(view, live=True))
+        else:
+            image, self._canvases = rasterize(self.figure(view)), {}
+        return Picture(to_png(image), image.width, self.offered)
 
     def _render(self, panels: dict[str, Panel], view: View) -> Image.Image:
         (rows, columns), size = grid_shape(len(panels)), panel_size(len(panels))
@@ -86,6 +91,7 @@ class RunFigure:
             keys = (title if number == 1 else f"{title} ({number})" for number in count(1))
             panels[next(key for key in keys if key not in panels)] = panel
         shown = [key for i, key in enumerate(panels) if view.switched.get(key, i < len(wanted))]
+        self.offered = {key: key in shown for key in panels}
         return panels, shown
 
 

@@ -104,7 +104,18 @@ class Series:
 
 def fitting_window(count: int) -> int:
     """A round window that smooths `count` values without hiding their course."""
-    return max((w for w in (10, 20, 50, 100, 200, 500) if 30 * w <= count), default=5)
+    return max((w for w in (10, 20, 50, 100, 200, 500) if 15 * w <= count), default=5)
+
+
+def thinned(x: Floats, y: Floats, cells: int = 80) -> tuple[Floats, Floats]:
+    """The last point in each of `cells` equal stretches of the x axis, and every gap.
+
+    Episodes often end in bursts, and a line through each of them would be a row of spikes.
+    """
+    if not np.isfinite(x).any() or not (end := np.nanmax(x)) > 0:
+        return x, y
+    last = np.diff(np.ceil(x * cells / end), append=np.inf) != 0
+    return x[last], y[last]
 
 
 def with_gaps(rows: Indices, *arrays: Floats) -> list[Floats]:

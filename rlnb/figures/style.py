@@ -13,6 +13,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import Formatter, MaxNLocator
 
+from rlnb.figures.fonts import fallback_fonts
 from rlnb.figures.picture import still
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -53,7 +54,8 @@ _SETTINGS: dict[Any, Any] = {
 
 def style() -> AbstractContextManager[None]:
     """Build figures inside this."""
-    return mpl.rc_context(_SETTINGS)
+    families = dict.fromkeys([*mpl.rcParams["font.family"], *fallback_fonts()])
+    return mpl.rc_context(_SETTINGS | {"font.family": list(families)})
 
 
 class NotebookFigure(Figure):
