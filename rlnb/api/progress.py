@@ -36,6 +36,14 @@ def show_live(run: RunControl, show: Any, blocking: bool = False) -> Any:
     return show_run(run, None if show is True else show, blocking=blocking)
 
 
+def serve_widgets() -> None:
+    """Let a notebook's widgets respond. A cell that awaits calls this regularly."""
+    if in_notebook():
+        from rlnb.widgets.kernel import kernel
+
+        kernel().serve_widgets()
+
+
 @contextmanager
 def following(run: RunControl, show: Any) -> Iterator[None]:
     """Show the run for as long as the block keeps the caller busy."""

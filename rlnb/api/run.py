@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlnb._util.wording import listing
 from rlnb.api.control import POLL, RunControl
-from rlnb.api.progress import check_show, following, show_live
+from rlnb.api.progress import check_show, following, serve_widgets, show_live
 from rlnb.store import logs
 from rlnb.store.failure import Failure, failure_from_json
 from rlnb.store.folder import ENDED, RunFolder, State
@@ -157,8 +157,15 @@ class Run:
     def __await__(self) -> Generator[Any, None, "Run"]:
         import asyncio
 
-        while not self._ended_well():
-            yield from asyncio.sleep(2 * POLL).__await__()
+        try:
+            while not self._ended_well():
+                serve_widgets()
+                yield from asyncio.sleep(2 * POLL).__await__()
+        except asyncio.CancelledError as error:
+            # An interrupt cancels the wait. IPython shows these lines in place of a traceback.
+            words = "The wait was interrupted. The run goes on, and run.stop() ends it."
+            vars(error)["_render_traceback_"] = lambda: [words]
+            raise
         return self
 
     def pause(self) -> "Run":

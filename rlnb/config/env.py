@@ -23,6 +23,8 @@ from rlnb.worker.env_factory import (
 
 def pack_env(env: Any) -> Code:
     """Check `env` in the caller, and make it ready to travel."""
+    if isinstance(env, Code):  # The Designer packs it, to give it the user's name.
+        return env
     if isinstance(env, str | EnvSpec):
         spec = find_spec(env) if isinstance(env, str) else env
         return Code.of(_spec_fields(spec), spec.id)

@@ -1,15 +1,17 @@
 """The Designer's second page: an algorithm, in a form made from its dataclass."""
 
 import dataclasses
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
 
+from rlnb._util.wording import listing
 from rlnb.algorithms.settings import ALGORITHMS, Algorithm
 from rlnb.designer import form
 from rlnb.designer.variables import namespace
-from rlnb.widgets.controls import ROW, button
+from rlnb.widgets.controls import button
 from rlnb.widgets.markup import block, text
 
 _CODE = ("encoder", "learner")
@@ -21,19 +23,26 @@ class AgentPage:
     def __init__(self, on_edit: Callable[[Any], None]) -> None:
         self._on_edit = on_edit
         self._forms: dict[str, list[form.Field]] = {}
-        self.agent = form.menu(map(str.upper, ALGORITHMS), description="agent")
-        self.agent.style.description_width = f"{form.LABEL_WIDTH}px"
+        self._fitting: list[str] | None = None
+        self._offering = threading.Lock()  # Offers come from the threads of checks too.
+        menu = form.menu(map(str.upper, ALGORITHMS))
+        self._name: str = menu.value.lower()
+        self._agent = form.Field("agent", "", menu, self._check_fit)
         self._about = ipywidgets.HTML()
         self._rows = ipywidgets.VBox()
         reset = button("Defaults", "undo", self._reset)
-        top = ipywidgets.Box([self.agent, reset], layout=ROW)
-        self.widget = ipywidgets.VBox([top, self._about, form.heading("Settings"), self._rows])
-        self.agent.observe(self._show, "value")
-        self.agent.observe(on_edit, "value")
+        self._agent.widget.children = [menu, reset, self._agent.widget.children[1]]
+        parts = [self._agent.widget, self._about, form.heading("Settings"), self._rows]
+        self.widget = ipywidgets.VBox(parts)
+        menu.observe(self._choose, "value")
         self._show()
 
     @property
     def fields(self) -> list[form.Field]:
+        return [self._agent, *self._settings]
+
+    @property
+    def _settings(self) -> list[form.Field]:
         name = self._name
         if name not in self._forms:
             own = sorted(dataclasses.fields(ALGORITHMS[name]), key=lambda f: f.name in _CODE)
@@ -44,26 +53,33 @@ class AgentPage:
 
     @property
     def algorithm(self) -> Algorithm:
-        return ALGORITHMS[self._name](**{field.name: field.value for field in self.fields})
+        return ALGORITHMS[self._name](**{field.name: field.value for field in self._settings})
 
     def offer(self, names: list[str] | None) -> None:
-        """List the algorithms that fit; all, while that is unknown."""
-        chosen, options = self.agent.value, tuple(map(str.upper, names or ALGORITHMS))
-        if options != self.agent.options:
-            self.agent.options = options
-            self.agent.value = chosen if chosen in options else options[0]
+        """List the algorithms that fit, or all while that is unknown. The chosen one stays."""
+        with self._offering:
+            self._fitting = names
+            listed = [name for name in ALGORITHMS if name in (*(names or ALGORITHMS), self._name)]
+            form.set_options(self._agent.entry, map(str.upper, listed), self._choose)
+            self._agent.read()
 
-    @property
-    def _name(self) -> str:
-        return str(self.agent.value or self.agent.options[0]).lower()
+    def _choose(self, change: Any) -> None:
+        self._name = change.new.lower()
+        self._show()
+        self._on_edit(change)
 
-    def _show(self, change: Any = None) -> None:
+    def _check_fit(self, name: str | None) -> None:
+        if name and self._fitting and name.lower() not in self._fitting:
+            others = listing(map(str.upper, self._fitting), "or")
+            raise ValueError(f"{name} cannot take this environment's actions. Choose {others}.")
+
+    def _show(self) -> None:
         self._about.value = block(text(str(ALGORITHMS[self._name].__doc__).partition("\n")[0]))
-        self._rows.children = [field.widget for field in self.fields]
+        self._rows.children = [field.widget for field in self._settings]
 
     def _reset(self) -> None:
         defaults = ALGORITHMS[self._name]()
-        for field in self.fields:
+        for field in self._settings:
             field.entry.value = _typed(getattr(defaults, field.name))
 
 

@@ -1,8 +1,12 @@
 """The `rlnb.train` call that repeats a run, as text."""
 
+import ast
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 from rlnb.algorithms.settings import ALGORITHMS
@@ -10,7 +14,7 @@ from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.config.options import OPTIONS
 from rlnb.config.run import RunConfig
 from rlnb.config.when import When
-from rlnb.designer.variables import variable_of
+from rlnb.designer.variables import namespace, variable_of
 from rlnb.experiments.grouping import arguments_of
 from rlnb.store.code import Code
 
@@ -49,8 +53,10 @@ class _Writer:
 
     def env(self, code: Code) -> str:
         known = self._objects.get("env")
-        if isinstance(known, str) or code.value or re.search(r"-v\d+$", code.name):
-            return repr(known if isinstance(known, str) else code.name)
+        if isinstance(known, str):
+            return repr(known)
+        if known is None and (code.value or re.search(r"-v\d+$", code.name)):
+            return repr(code.name)
         return self.value(code, "env")
 
     def env_kwargs(self, code: Code) -> Any:
@@ -88,10 +94,28 @@ class _Writer:
             module = "rlnb.envs" if module.startswith("rlnb.envs.") else module
             self.imports.add(f"from {module} import {name.partition('.')[0]}")
             return name
-        if code.pickled is None:
+        if code.pickled is None and role != "env":
             return repr(code.value)
-        if role in self._objects and (variable := variable_of(self._objects[role])):
-            return variable
-        name = code.name if code.name.isidentifier() else role.replace(" ", "_")
-        self.remarks.append(f"First let {name} be what this run had as its {role.split()[0]}.")
+        known = self._objects.get(role)
+        if known is not None and (text := variable_of(known) or self._partial(known)):
+            return text
+        # The code must fail to run rather than run with something else of the same name. That
+        # could be a newer version, or the class where the run had an instance or a partial.
+        name = code.name
+        exact = role != "env" or isinstance(known, type | FunctionType)
+        if not exact or not name.isidentifier() or name in namespace():
+            name = "this_runs_" + role.replace(" ", "_")
+        what = role.split()[0] + f" ({code.name!r})" * (name != code.name)
+        self.remarks.append(f"First let {name} be what this run had as its {what}.")
         return name
+
+    def _partial(self, thing: Any) -> str | None:
+        """The expression for a partial, if its function has a name and its arguments are plain."""
+        if not isinstance(thing, partial) or not (function := variable_of(thing.func)):
+            return None
+        with suppress(ValueError, SyntaxError):
+            ast.literal_eval(repr((thing.args, thing.keywords)))
+            self.imports.add("from functools import partial")
+            keywords = (f"{name}={value!r}" for name, value in thing.keywords.items())
+            return f"partial({', '.join([function, *map(repr, thing.args), *keywords])})"
+        return None

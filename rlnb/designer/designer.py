@@ -1,6 +1,8 @@
 """The Designer itself: four pages below the buttons that they share."""
 
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from rlnb.api.train import start
 from rlnb.config.run import RunConfig, new_config
 from rlnb.designer import codegen
 from rlnb.designer.agent_page import AgentPage
+from rlnb.designer.comparison import by_environment
 from rlnb.designer.environment_page import EnvironmentPage
 from rlnb.designer.runs_page import RunsPage
 from rlnb.designer.training_page import TrainingPage
@@ -19,10 +22,12 @@ from rlnb.stats.recorder import check_callbacks
 from rlnb.store.folder import fresh_folder
 from rlnb.store.tables import segments
 from rlnb.widgets.controls import ROW, button, toggle
-from rlnb.widgets.markup import WIDTH, block, note, text
+from rlnb.widgets.markup import WIDTH, Tone, block, note, text
+from rlnb.widgets.output import CellOutput
 
 _TITLES = ("1 Environment", "2 Agent", "3 Training", "4 Runs")
 _RUNS = 3
+DOUBLE_CLICK = 1.5  # seconds after a start in which Train does nothing, unless the form changes
 
 
 class Designer(ipywidgets.VBox):  # type: ignore[misc]
@@ -42,6 +47,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         given = [e for env in envs for e in (env if isinstance(env, list | tuple) else [env])]
         self._root = Path(root).expanduser().resolve()
         self._objects: dict[Path, dict[str, Any]] = {}  # the objects behind each run's pickles
+        self._next_start = 0.0
         self._message = ipywidgets.HTML(layout={"flex": "1 1 300px", "min_width": "0"})
         self._source = ipywidgets.HTML().add_class("rlnb-code")
         self._agent = AgentPage(self._edited)
@@ -50,8 +56,10 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         self._runs = RunsPage(self._root, self._attempt, self._show_code)
         self._forms: tuple[Any, ...] = (self._environment, self._agent, self._training)
         pages = [page.widget for page in (*self._forms, self._runs)]
-        self._tabs = ipywidgets.Tab(pages, titles=_TITLES)
-        train = button("Train", "play", lambda: self._attempt(self._train))
+        self._tabs = ipywidgets.Tab(pages)
+        for place, title in enumerate(_TITLES):  # ipywidgets 7 has no `titles` argument
+            self._tabs.set_title(place, title)
+        train = button("Train", "play", self._train_clicked)
         train.button_style = "primary"
         self._code_toggle = toggle("Show code", "code")
         row = ipywidgets.Box(
@@ -74,8 +82,8 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         """What "Show code" gives: on the Runs page for the selected run, else for the form."""
         selected = self._runs.selected if self._tabs.selected_index == _RUNS else []
         if len(selected) > 1:
-            folders = "".join(f"    {_relative(run.folder)!r},\n" for run in selected[::-1])
-            return f"import rlnb\n\ncomparison = rlnb.compare([\n{folders}])\ncomparison.plot()"
+            calls = map(_compare_call, by_environment(selected[::-1]).values())
+            return "\n\n".join(["import rlnb", *calls])
         if selected:
             return self._code_of(selected[0])
         given = self._arguments()
@@ -86,6 +94,10 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         if hasattr(self, "_tabs"):  # a widget that failed to be made is closed too
             self._runs.close()
             super().close()
+
+    def _ipython_display_(self) -> None:
+        words = f"Run this cell again for the Designer. Its runs are in {_relative(self._root)}."
+        CellOutput(self, repr(self), block(note(words, "quiet")))
 
     def __repr__(self) -> str:
         return "<The Designer. It needs a running notebook.>"
@@ -100,6 +112,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
 
     def _arguments(self, open_page: bool = False) -> dict[str, Any]:
         """The arguments for `train`, from the forms. An error may open the page that has it."""
+        self._environment.follow_cells()
         for place, page in enumerate(self._forms):
             for field in page.fields:
                 field.read()  # a name may stand for another class by now
@@ -114,21 +127,30 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
             **self._training.options,
         }
 
-    def _train(self) -> None:
+    def _train_clicked(self) -> None:
+        if time.monotonic() >= self._next_start:
+            self._attempt(self._train, tone="warning")
+
+    def _train(self) -> str:
         given = self._arguments(open_page=True)
         config = _config(given)
-        folder = fresh_folder(self._root, config.env.name, config.algorithm.name)
-        run = start(**given, folder=folder, show=False)
+        env = replace(config.env, name=self._environment.run_name(config.env.name))
+        folder = fresh_folder(self._root, env.name, config.algorithm.name)
+        run = start(**{**given, "env": env}, folder=folder, show=False)
         self._objects[run.folder] = _objects(given)
         self._runs.refresh(select=[run.folder])
         self._tabs.selected_index = _RUNS
+        self._next_start = time.monotonic() + DOUBLE_CLICK
+        return " ".join([self._environment.choice.warning(), *self._training.warnings()]).strip()
 
-    def _attempt(self, work: Callable[[], str | None], meanwhile: str = "") -> None:
+    def _attempt(
+        self, work: Callable[[], str | None], meanwhile: str = "", tone: Tone = "good"
+    ) -> None:
         """Do a button's work. An error raised here would go to a log that nobody reads."""
         self._message.value = meanwhile and block(note(meanwhile, "quiet"))
         try:
             outcome = work()
-            self._message.value = block(note(outcome, "good")) if outcome else ""
+            self._message.value = block(note(outcome, tone)) if outcome else ""
         except Exception as error:
             expected = isinstance(error, ValueError | TypeError | RuntimeError)
             words = str(error) if expected else f"{type(error).__name__}: {error}"
@@ -140,10 +162,11 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
     def _tab_changed(self, change: Any) -> None:
         if change.new == _RUNS:
             self._attempt(self._runs.refresh)
+        self._environment.follow_cells()
         self._show_code()
 
     def _edited(self, change: Any) -> None:
-        self._message.value = ""
+        self._message.value, self._next_start = "", 0
         self._show_code()
 
     def _show_code(self, change: Any = None) -> None:
@@ -169,6 +192,11 @@ def _objects(given: dict[str, Any]) -> dict[str, Any]:
     callbacks = {f"callbacks {place}": each for place, each in enumerate(given["callbacks"])}
     own = {name: getattr(given["algorithm"], name) for name in ("encoder", "learner")}
     return {"env": given["env"], "env_kwargs": given["env_kwargs"], **own, **callbacks}
+
+
+def _compare_call(runs: list[Run]) -> str:
+    folders = "".join(f"    {_relative(run.folder)!r},\n" for run in runs)
+    return f"comparison = rlnb.compare([\n{folders}])\ndisplay(comparison.plot())"
 
 
 def _relative(folder: Path) -> str:

@@ -11,7 +11,7 @@ from rlnb.algorithms.settings import serving
 from rlnb.api.check import ask_for_spaces, check
 from rlnb.config.env import pack_env
 from rlnb.designer import form
-from rlnb.designer.variables import variable_of
+from rlnb.designer.variables import Named
 from rlnb.experiments.grouping import numbered
 from rlnb.policy.spaces import Space
 from rlnb.widgets.kernel import start_thread
@@ -46,17 +46,38 @@ class EnvironmentPage:
             field.entry.observe(self._start_check, "value")
         self._start_check()
 
+    @property
+    def choice(self) -> Named:
+        return self._choices[self.env.entry.value]
+
+    def run_name(self, name: str) -> str:
+        """What a run calls the chosen environment, which `train` would call `name`.
+
+        Instances of one class differ only in the user's names for them.
+        """
+        label = str(self.env.entry.value)
+        if isinstance(self.env.value, str):
+            return name
+        telling = name not in (label.partition(" #")[0], "<lambda>")
+        return f"{label} ({name})" if telling else label
+
     def check_with(self, **options: Any) -> None:
         """Check again, with statistics to try as well."""
         self._options = options
         self._start_check()
 
+    def follow_cells(self) -> None:
+        """Check again if a cell has given the chosen name another meaning."""
+        if self._chosen(self.env.entry.value) is not self.env.value:
+            self._start_check(change=True)
+
     def _chosen(self, label: str | None) -> Any:
-        return label and self._choices[label]
+        return label and self._choices[label].get()
 
     def _start_check(self, change: Any = None) -> None:
         self._latest = request = object()
         self._report.value = ""
+        self.env.read()
         if change:
             self._on_agents(None)
         if self.env.value is None or self.env_kwargs.error:
@@ -83,17 +104,19 @@ class EnvironmentPage:
                 self._spaces.value, self._report.value = "", block(note(error, "error"))
 
 
-def _choices(given: Sequence[Any]) -> dict[str, Any]:
+def _choices(given: Sequence[Any]) -> dict[str, Named]:
     """The notebook's environments, the demo tasks, and all that are registered."""
     names = [pack_env(env).name for env in given]  # raises for what is no environment
-    own = [
-        e if isinstance(e, str) else variable_of(e) or n for e, n in zip(given, names, strict=True)
+    own = list(map(Named, given))
+    labels = [
+        env if isinstance(env, str) else named.variable or name
+        for env, named, name in zip(given, own, names, strict=True)
     ]
-    choices = dict(zip(numbered(own), given, strict=True))
+    choices = dict(zip(numbered(labels), own, strict=True))
     demos = {demo.__name__: demo for demo in (envs.Maze, envs.SteeringRobot)}
     ids = [name for name in sorted(gymnasium.registry, key=str.lower) if "GymV2" not in name]
     others = {**demos, **{name: name for name in ids}}
-    return choices | {label: env for label, env in others.items() if label not in choices}
+    return choices | {label: Named(env) for label, env in others.items() if label not in choices}
 
 
 def _spaces_html(spaces: list[Space], agents: list[str]) -> str:

@@ -55,13 +55,27 @@ def menu(options: Iterable[Any], width: int = 135, **traits: Any) -> ipywidgets.
     return ipywidgets.Dropdown(options=list(options), layout=_layout(width), **traits)
 
 
+def set_options(
+    menu: ipywidgets.Dropdown, options: Iterable[Any], observer: Callable[..., Any]
+) -> None:
+    """Change the options and keep the choice. ipywidgets resets it, which `observer` is spared."""
+    chosen, options = menu.value, tuple(options)
+    if options != menu.options:
+        menu.unobserve(observer, "value")
+        with menu.hold_sync():
+            menu.options = options
+            menu.value = chosen
+        menu.observe(observer, "value")
+
+
 def _layout(width: int) -> dict[str, str]:
     return {"width": f"{LABEL_WIDTH + width}px", "margin": "2px 8px 2px 0", "max_width": "100%"}
 
 
 def heading(words: str) -> ipywidgets.HTML:
     rule = "border-bottom:1px solid var(--jp-border-color2, #e0e0e0)"
-    return ipywidgets.HTML(f'<div style="{rule};margin:4px 0;line-height:2"><b>{words}</b></div>')
+    style = f"{rule};margin:4px 0;line-height:2;font-weight:bold"
+    return ipywidgets.HTML(f'<div style="{style}">{text(words)}</div>')
 
 
 def checked(
@@ -80,12 +94,15 @@ def literal(typed: str, several: bool = False) -> Any:
     typed = typed.strip()
     if not several and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", typed):
         typed = typed.replace(",", "")
-    value = arguments.literal(typed)
+    value = arguments.literal(_with_commas(typed) if several else typed)
     return (value,) if several and isinstance(value, int) else value
 
 
 def keywords(typed: str) -> dict[str, Any]:
     """The dict for `g=9.81, name="left"`."""
+    # Strings are matched first, so that brackets inside them stay as they are.
+    rows = r"""("[^"]*"|'[^']*')|\[[-+\d.eE\s]*\]"""
+    typed = re.sub(rows, lambda found: found[1] or _with_commas(found[0]), typed)
     try:
         call = ast.parse(f"dict({typed})", mode="eval").body
         if isinstance(call, ast.Call) and not call.args and all(k.arg for k in call.keywords):
@@ -93,3 +110,8 @@ def keywords(typed: str) -> dict[str, Any]:
     except (ValueError, SyntaxError, TypeError):
         pass
     raise ValueError('Write names with plain values, like g=9.81, side="left".')
+
+
+def _with_commas(numbers: str) -> str:
+    """Python's `[64, 64]` for MATLAB's `[64 64]`."""
+    return re.sub(r"(?<=[\d.])\s+(?=[-+]?[\d.])", ", ", numbers)

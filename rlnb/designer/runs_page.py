@@ -12,7 +12,7 @@ import ipywidgets
 
 from rlnb.api.run import Run, control_of, list_runs
 from rlnb.config.run import RunConfig
-from rlnb.designer.comparison import ComparisonView
+from rlnb.designer.comparison import ComparisonView, by_environment
 from rlnb.experiments.grouping import Group, group
 from rlnb.store.folder import ENDED
 from rlnb.widgets.controls import ROW, button
@@ -35,7 +35,7 @@ class RunsPage:
         self, root: Path, attempt: Callable[..., None], on_select: Callable[[], None]
     ) -> None:
         self._root, self._attempt, self._on_select = root, attempt, on_select
-        self._close_view: Callable[[], None] = lambda: None
+        self._closers: Sequence[Callable[[], None]] = ()  # of what the view shows
         self._lock = threading.RLock()  # held while `refresh` changes the list
         self._going: dict[Run, str] = {}
         self._refreshing = self._following = self._closed = False
@@ -63,9 +63,11 @@ class RunsPage:
     def refresh(self, select: Sequence[Path] | None = None) -> None:
         """Read the list again, and go on doing so while a run is going."""
         with self._lock:
-            runs = list_runs(self._root)[::-1]
+            runs = self._all_runs()[::-1]
             states = [run.state for run in runs]
-            options = tuple(zip(_labels(runs, states), [run.folder for run in runs], strict=True))
+            options = tuple(
+                zip(_labels(runs, states, self._root), [run.folder for run in runs], strict=True)
+            )
             wanted = self.list.value if select is None else select
             self._refreshing = True
             with self.list.hold_sync():
@@ -85,7 +87,13 @@ class RunsPage:
 
     def close(self) -> None:
         self._closed = True
-        self._close_view()
+        _discard(self._closers, ())
+
+    def _all_runs(self) -> list[Run]:
+        """Those under the root, and the trials of the sweeps there, oldest first."""
+        sweeps = [path for path in self._root.glob("*/") if not (path / "settings.json").exists()]
+        runs = [run for folder in (self._root, *sweeps) for run in list_runs(folder)]
+        return sorted(runs, key=lambda run: run.settings["created"])
 
     def _follow(self) -> None:
         while self._following:
@@ -109,25 +117,25 @@ class RunsPage:
         for widget in (*of_one, self.which):
             widget.disabled = len(self.list.value) != 1
 
-    def _set_view(self, *widgets: Any, close: Callable[[], None] = lambda: None) -> None:
+    def _set_view(self, *widgets: Any, closers: Sequence[Callable[[], None]] = ()) -> None:
         # The old view's last picture takes a moment, which nobody should wait for.
-        start_thread(_discard, self._close_view, self._view.children)
-        self._view.children, self._close_view = widgets, close
+        start_thread(_discard, self._closers, self._view.children)
+        self._view.children, self._closers = widgets, closers
 
     def _show_selected(self) -> None:
         runs = self.selected
         if len(runs) == 1:
-            dashboard = Dashboard(control_of(runs[0])).start()
-            self._set_view(dashboard.widget, close=dashboard.close)
+            dashboard = Dashboard(control_of(runs[0]), on_resume=self.refresh).start()
+            self._set_view(dashboard.widget, closers=[dashboard.close])
         elif runs:
-            view = ComparisonView(runs[::-1])
-            self._set_view(view.widget, close=view.close)
+            views = [ComparisonView(*each) for each in by_environment(runs[::-1]).items()]
+            self._set_view(*(v.widget for v in views), closers=[v.close for v in views])
         else:
             self._set_view()
         self._on_select()
 
     def _compare_all(self) -> None:
-        self.refresh(select=[run.folder for run in list_runs(self._root)])
+        self.refresh(select=[run.folder for run in self._all_runs()])
 
     def _watch(self) -> None:
         (run,) = self.selected
@@ -141,17 +149,23 @@ class RunsPage:
         return f"Saved. Load it with: policy = rlnb.load_policy({path.as_posix()!r})"
 
 
-def _discard(close: Callable[[], None], widgets: Sequence[Any]) -> None:
+def _discard(closers: Sequence[Callable[[], None]], widgets: Sequence[Any]) -> None:
     """ipywidgets keeps every open widget alive, and with it an episode's frames."""
-    close()
+    for close in closers:
+        close()
     for widget in widgets:
-        _discard(widget.close, getattr(widget, "children", ()))
+        _discard([widget.close], getattr(widget, "children", ()))
 
 
-def _labels(runs: Sequence[Run], states: Sequence[str]) -> list[str]:
-    """When each run began, what it is, and how it differs from the others."""
+def _labels(runs: Sequence[Run], states: Sequence[str], root: Path) -> list[str]:
+    """When each run began, what it is, and how it differs from others on its environment."""
     settings = {run.folder: run.settings for run in runs}
-    differences = {folder: each.values for each in group(settings) for folder in each.folders}
+    differences = {
+        folder: each.values
+        for related in by_environment(runs).values()
+        for each in group({run.folder: settings[run.folder] for run in related})
+        for folder in each.folders
+    }
     labels = []
     for (folder, own), state in zip(settings.items(), states, strict=True):
         began = datetime.fromisoformat(own["created"]).astimezone()
@@ -162,6 +176,7 @@ def _labels(runs: Sequence[Run], states: Sequence[str]) -> list[str]:
         else:
             agent = values.pop("algorithm", algorithm_name(own))
             what = [f"{agent} on {values.pop('env', own['env']['name'])}", f"seed {own['seed']}"]
-        parts = [when, *[state] * (state != "finished"), *what]
+        tags = [state] * (state != "finished") + ["sweep"] * (folder.parent != root)
+        parts = [when, *tags, *what]
         labels.append(" · ".join([*parts, Group(values).label] if values else parts))
     return labels

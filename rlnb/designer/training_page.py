@@ -9,7 +9,7 @@ from rlnb._util.arguments import number, whole
 from rlnb.config.options import OPTIONS
 from rlnb.config.when import When
 from rlnb.designer import form
-from rlnb.designer.variables import variable_of
+from rlnb.designer.variables import Named
 from rlnb.experiments.grouping import numbered
 from rlnb.stats.recorder import check_track
 from rlnb.store.code import name_of
@@ -26,8 +26,9 @@ class TrainingPage:
         self._on_statistics = on_statistics
         self._options = list(map(_option, _OPTIONS))
         self._track = form.Field("track", _TRACK, form.text_box("", "speed, cost:sum"), _track)
-        names = numbered([variable_of(each) or name_of(each) for each in callbacks])
-        self._callbacks = [_switch(*each) for each in zip(names, callbacks, strict=True)]
+        self._named = list(map(Named, callbacks))
+        names = numbered([each.variable or name_of(each.get()) for each in self._named])
+        self._callbacks = [_switch(*each) for each in zip(names, self._named, strict=True)]
         self._rule = [
             form.Field("stop early", "End the run once a statistic gets there.", form.menu(_RULES)),
             form.Field(
@@ -68,6 +69,10 @@ class TrainingPage:
         rule = side and When(name.strip() or "reward", window=window, **{side: bound})
         return {**{f.name: f.value for f in self._options}, **self.statistics, "stop_when": rule}
 
+    def warnings(self) -> list[str]:
+        used = zip(self._named, self._callbacks, strict=True)
+        return [named.warning() for named, field in used if field.value is not None]
+
     def _statistics_changed(self, change: Any) -> None:
         self._on_statistics(**self.statistics)
 
@@ -89,14 +94,23 @@ def _option(name: str) -> form.Field:
     return form.Field(name, help, box, form.checked(name, option.check, default))
 
 
-def _switch(name: str, callback: Any) -> form.Field:
-    values = {"on": callback, "off": None}
-    return form.Field(name, "A callback from the notebook.", form.menu(values), values.get)
+def _switch(name: str, callback: Named) -> form.Field:
+    def read(state: str) -> Any:
+        return callback.get() if state == "on" else None
+
+    return form.Field(name, "A callback from the notebook.", form.menu(["on", "off"]), read)
 
 
 def _track(typed: str) -> Any:
-    parts = [part.partition(":") for part in typed.split(",") if part.strip()]
-    ways = {name.strip(): way.strip() for name, _, way in parts}
+    ways: dict[str, str] = {}
+    for part in filter(str.strip, typed.split(",")):
+        name, _, way = map(str.strip, part.partition(":"))
+        if name in ways:
+            raise ValueError(
+                f"track names {name!r} twice, but a name makes one column. For a second "
+                "statistic of it, write a callback."
+            )
+        ways[name] = way
     folded = {name: way or "last" for name, way in ways.items()}
     return check_track(folded if any(ways.values()) else list(ways))
 

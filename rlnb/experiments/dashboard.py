@@ -28,19 +28,20 @@ class SweepDashboard:
     ) -> None:
         self._runner, self._groups, self._home = runner, groups, home
         self._words = ipywidgets.HTML(layout={"margin": "0"}).add_class("rlnb-sweep")
-        self.refresh()
         source = "rlnb.figures.comparison:ComparisonFigure"
         self._figure = LiveFigure(source, (groups,), ComparisonOptions(statistics))
         self._output = CellOutput(ipywidgets.VBox([self._words, self._figure.widget]), "A sweep")
+        self.refresh()
 
     def refresh(self) -> None:
-        self._words.value = block(
-            self._html() + note("To stop, interrupt the kernel (■).", "quiet")
-        )
+        words = block(self._html() + note("To stop, interrupt the kernel (■).", "quiet"))
+        self._words.value = words
+        self._output.snapshot(words, self._figure.picture, live=True)
 
     def finish(self) -> None:
+        self._words.value = block(self._html())
         self._figure.finish()
-        self._output.freeze(block(self._html()), self._figure.picture, self._figure.problem)
+        self._output.snapshot(self._words.value + self._figure.problem_html(), self._figure.picture)
 
     def _html(self) -> str:
         statuses = self._runner.statuses()

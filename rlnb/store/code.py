@@ -159,5 +159,6 @@ def _dumps(thing: Any) -> bytes:
 
 def _cell_name(filename: str) -> str:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    parts = shell.compile.format_code_name(filename) if shell else None
+    name = shell and getattr(shell.compile, "format_code_name", None)  # It came with IPython 8.7.
+    parts = name(filename) if name else None
     return " ".join(parts) if parts else filename

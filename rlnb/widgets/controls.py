@@ -7,7 +7,7 @@ import ipywidgets
 
 from rlnb.figures.panels import View
 from rlnb.figures.picture import Picture
-from rlnb.store.folder import ENDED
+from rlnb.store.folder import ENDED, Status
 
 ROW = {"flex_flow": "row wrap", "align_items": "center"}
 _TRAY = {"border": "1px solid var(--jp-border-color2, #e0e0e0)", "margin": "2px", "padding": "3px"}
@@ -24,32 +24,51 @@ class Controls:
         self._switched: dict[str, bool] = {}
         self._chips: dict[str, ipywidgets.ToggleButton] = {}
         self._offered: dict[str, bool] = {}
-        self._paused = False
-        self.pause = button(
-            "Pause", "pause", lambda: self._act("resume" if self._paused else "pause")
-        )
+        self.pause = button("Pause", "pause", lambda: self._act(self.pause.description.lower()))
+        self.total = ipywidgets.IntText(description="up to step", **_compact(170))
+        self.total.layout.display = "none"
         self.stop = button("Stop", "stop", lambda: self._act("stop"))
         self.save = button("Save figure", "download", lambda: on_action("save"))
-        self.x = _dropdown("x axis", ["steps", "episodes", "time"], 138)
-        self.smoothing = _dropdown("smoothing", _SMOOTHING, 144)
+        self.x = dropdown("x axis", ["steps", "episodes", "time"], 138)
+        self.smoothing = dropdown("smoothing", _SMOOTHING, 144)
         self.by_worker = _checkbox("By worker", "Colour episodes by worker")
         self.panels = toggle("Panels", "th", tooltip="Choose the panels")
         self._tray = ipywidgets.Box(layout={**ROW, **_TRAY, "display": "none"})
         for control in (self.x, self.smoothing, self.by_worker):
             control.observe(self._changed, "value")
         self.panels.observe(self._open_tray, "value")
-        choices = [self.x, self.smoothing, self.by_worker, self.panels, self.save]
-        row = ipywidgets.Box([self.pause, self.stop] * steers + choices, layout=ROW)
+        self._choices = [self.x, self.smoothing, self.by_worker, self.panels, self.save]
+        steering = [self.pause, self.total, self.stop] if steers else []
+        row = ipywidgets.Box(steering + self._choices, layout=ROW)
         self.widget = ipywidgets.VBox([row, self._tray])
 
-    def follow(self, state: str, requests: list[str]) -> None:
-        """Let the buttons offer what the run can do. `requests` are still under way."""
-        self._paused = state == "paused"
-        self.pause.description = "Resume" if self._paused else "Pause"
-        self.pause.icon = "play" if self._paused else "pause"
-        self.pause.disabled = bool(requests) or state not in ("running", "paused")
+    @property
+    def resume_options(self) -> dict[str, Any]:
+        return {} if self.total.layout.display == "none" else {"steps": self.total.value}
+
+    @property
+    def any_panel(self) -> bool:
+        return any((self._offered | self._switched).values()) or not self._offered
+
+    def follow(self, status: Status, total: Any, requests: list[str], enabled: bool) -> None:
+        """Let the buttons offer what the run can do. `requests` are still under way.
+
+        A run that has its `total` of steps needs a new one to resume, so a box asks for it.
+        """
+        ended = status.state in ENDED
+        halted = ended or status.state == "paused"
+        self.pause.description = "Resume" if halted else "Pause"
+        self.pause.icon = "play" if halted else "pause"
+        ready = enabled and not requests and (halted or status.state == "running")
+        self.pause.disabled = not ready
         self.stop.description = "Stopping…" if "stop" in requests else "Stop"
-        self.stop.disabled = "stop" in requests or state in ENDED
+        self.stop.disabled = "stop" in requests or ended or not enabled
+        spent = ended and isinstance(total, int) and status.steps >= total
+        if spent and not self.resume_options:
+            self.total.value = total * (status.steps // max(total, 1) + 1)
+        self.total.layout.display = "flex" if spent else "none"
+        for control in (*self._choices, *self._tray.children):
+            control.disabled = not enabled
 
     def offer(self, picture: Picture) -> None:
         """List the panels to choose from."""
@@ -64,8 +83,9 @@ class Controls:
         self._tray.children = [self._chips[key] for key in self._offered]
 
     def _act(self, action: str) -> None:
-        self.pause.disabled = True
-        self._on_action(action)
+        if not getattr(self, "stop" if action == "stop" else "pause").disabled:  # a double click
+            self.pause.disabled = True
+            self._on_action(action)
 
     def _switch(self, change: Any) -> None:
         key = change.owner.description
@@ -102,7 +122,10 @@ def _tick(change: Any) -> None:
     change.owner.icon = "check-square-o" if change.new else "square-o"
 
 
-def _dropdown(label: str, options: list[Any], width: int) -> ipywidgets.Dropdown:
+def dropdown(label: str, options: list[Any], width: int) -> ipywidgets.Dropdown:
+    return ipywidgets.Dropdown(description=label, options=options, **_compact(width))
+
+
+def _compact(width: int) -> dict[str, Any]:
     layout = {"width": f"{width}px", "margin": "2px 4px 2px 8px"}
-    style = {"description_width": "initial"}
-    return ipywidgets.Dropdown(description=label, options=options, layout=layout, style=style)
+    return {"layout": layout, "style": {"description_width": "initial"}}

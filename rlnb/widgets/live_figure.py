@@ -19,6 +19,7 @@ from rlnb.widgets.markup import Tone, block, note
 DUTY, SPARE_DUTY = 0.04, 0.3  # the share of one core for drawing, without idle cores and with
 SHORTEST_WAIT = 0.4  # seconds between frames
 EAGER_FRAMES = 2  # drawn at full priority and pace, since the user is waiting for them
+LINGER = 20.0  # seconds for which the process awaits another click, as it is slow to start
 PATIENCE = 60.0  # seconds that the last picture may take; a user's panel can hang
 
 
@@ -33,6 +34,7 @@ class LiveFigure:
         arguments: What to make it from.
         view: What each frame is drawn with.
         on_picture: Called with each new picture, on the drawing thread.
+        live: Whether the data may still change.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class LiveFigure:
         arguments: tuple[Any, ...],
         view: Any,
         on_picture: Callable[[Picture], None] = lambda picture: None,
+        live: bool = True,
     ) -> None:
         self.picture: Picture | None = None
         self.problem = ""  # why the picture is missing or out of date
@@ -49,15 +52,15 @@ class LiveFigure:
         self._message = ipywidgets.HTML(block(note("Drawing…", "quiet")))
         self.widget = ipywidgets.VBox([self._message])
         self._saves: deque[str] = deque()
-        self._live, self._frames = True, 0
-        self._outdated = threading.Event()
+        self._live, self._frames, self._linger = live, 0, 0.0
+        self._outdated, self._settled = threading.Event(), threading.Event()
         self._lock = threading.Lock()  # so that no request comes just as the thread decides to end
-        self._drawing = False
+        self._drawing = self._abandoned = False
         self._redraw()
 
     def set_view(self, view: Any) -> None:
         self._view = view
-        self._redraw()
+        self._redraw(LINGER)
 
     def set_live(self, live: bool) -> None:
         """Say whether the data may still change."""
@@ -68,31 +71,39 @@ class LiveFigure:
     def save(self, name: str) -> None:
         """Write the figure to name.pdf and name.png, numbered so that nothing is overwritten."""
         self._saves.append(name)
-        self._redraw()
+        self._redraw(LINGER)
+
+    def problem_html(self) -> str:
+        return self.problem and block(note(self.problem, "error"))
 
     def finish(self) -> None:
-        """Draw the last picture, and return once the thread and the process are gone."""
+        """Wait for the last picture."""
+        self.set_live(False)
         try:
-            self.set_live(False)
-            self._thread.join(PATIENCE)
-            hung = self._thread.is_alive()
-        finally:  # an interrupt gives up the last picture
+            settled = self._settled.wait(PATIENCE)
+        except KeyboardInterrupt:
             self.abandon()
-        if hung:
+            raise
+        if not settled:
+            self.abandon()
             self._report(DrawingError(f"Drawing it took over {PATIENCE:g} s."))
+        elif not self._linger:
+            self._thread.join(1)
 
     def abandon(self) -> None:
         """End the thread and the process at once, with the picture as it is."""
-        self._live = False
+        self._live, self._abandoned = False, True
         self._process.kill()
         self._outdated.set()
         self._thread.join()
 
-    def _redraw(self) -> None:
+    def _redraw(self, linger: float = 0) -> None:
         with self._lock:
+            self._linger = 0 if self._live else linger
+            self._settled.clear()
             self._outdated.set()
             if not self._drawing:
-                self._drawing, self._process = True, DrawingProcess()
+                self._drawing, self._abandoned, self._process = True, False, DrawingProcess()
                 self._thread = start_thread(self._draw, self._process)
 
     def _draw(self, process: DrawingProcess) -> None:
@@ -100,8 +111,11 @@ class LiveFigure:
             process.set_up(*self._source)
             self._keep_up(process)
         except DrawingError as error:
-            self._report(error)
-            self._drawing = False
+            if not self._abandoned:
+                self._report(error)
+            with self._lock:
+                self._drawing = False
+                self._settled.set()
         finally:
             process.close()
 
@@ -119,10 +133,18 @@ class LiveFigure:
                 self._save(process, self._saves.popleft())
             if live:
                 self._outdated.wait(max(cost / duty(), SHORTEST_WAIT))
-            with self._lock:
-                if not live and not self._outdated.is_set():
-                    self._drawing = False
-                    return
+            elif self._done():
+                return
+
+    def _done(self) -> bool:
+        """After a sharp picture: whether nothing more is asked for."""
+        with self._lock:
+            if not self._outdated.is_set():
+                self._settled.set()
+        self._outdated.wait(self._linger)
+        with self._lock:
+            self._drawing = self._outdated.is_set()
+            return not self._drawing
 
     def _show(self, process: DrawingProcess, request: str) -> None:
         try:
@@ -145,15 +167,16 @@ class LiveFigure:
         paths = unused_paths(name, ".pdf", ".png")
         try:
             process.ask("save", self._view, [str(path.resolve()) for path in paths])
-            self._say(f"Saved {paths[0]} and {paths[1]}.", "good")
+            self.say(f"Saved {paths[0]} and {paths[1]}.", "good")
         except DrawingError as error:
-            self._say(f"The figure could not be saved. {error}", "error")
+            self.say(f"The figure could not be saved. {error}", "error")
 
     def _report(self, error: DrawingError) -> None:
         self.problem = f"The picture could not be brought up to date. {error}"
-        self._say(self.problem, "error")
+        self.say(self.problem, "error")
 
-    def _say(self, sentence: str, tone: Tone) -> None:
+    def say(self, sentence: str, tone: Tone) -> None:
+        """Show a sentence above the picture."""
         self._message.value = block(note(sentence, tone))
         self.widget.children = [self._message, *([self._image] if self.picture else [])]
 

@@ -10,7 +10,7 @@ from rlnb.figures.picture import Picture, to_png
 from rlnb.widgets.controls import button
 from rlnb.widgets.live_figure import picture_widget, unused_paths
 from rlnb.widgets.markup import block, note
-from rlnb.widgets.output import picture_bundle
+from rlnb.widgets.output import CellOutput
 
 if TYPE_CHECKING:
     from rlnb.figures.episode import Animation
@@ -58,13 +58,10 @@ class Player(ipywidgets.VBox):  # type: ignore[misc]
         first.save(path, save_all=True, append_images=rest, duration=pause, loop=0)
         return path
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        # Where there is no kernel, as on GitHub, the episode's last picture stands in.
-        last = Picture(
-            to_png(self._animation.at(self._animation.steps), effort=7), self._animation.width
-        )
-        data, metadata = picture_bundle(last)
-        return {**super()._repr_mimebundle_(**options), **data, "text/plain": repr(self)}, metadata
+    def _ipython_display_(self) -> None:
+        last = self._animation.at(self._animation.steps)
+        words = block(self._remarks + note("Run this cell again to play the episode.", "quiet"))
+        CellOutput(self, repr(self)).snapshot(words, Picture(to_png(last, effort=7), last.width))
 
     def __repr__(self) -> str:
         return f"<An episode of {self._animation.steps:,} steps>"

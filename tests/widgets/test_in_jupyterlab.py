@@ -1,37 +1,16 @@
 """Dashboards, the player, a sweep and the Designer in real JupyterLab, driven as a user would."""
 
-import pytest
+from functools import partial
+
+import numpy as np
 from playwright.sync_api import expect
-from support.browser import PATIENCE, jupyterlab, until
+from support.browser import DesignerForm, has_curves, pixels, until
+from support.cells import CART, CORRIDOR
 from support.written_runs import WrittenRun
 
 import rlnb
+from rlnb.figures.picture import still
 
-expect.set_options(timeout=1000 * PATIENCE)
-
-CORRIDOR = """
-import time
-import gymnasium as gym
-import numpy as np
-import rlnb
-
-class Corridor(gym.Env):
-    observation_space = gym.spaces.Box(-20, 20)
-    action_space = gym.spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place = self.moves = 0
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        time.sleep(0.002)  # leaves the cores to the browser
-        self.place += 2 * int(action) - 1
-        self.moves += 1
-        return np.float32([self.place]), float(action), self.place == 4, self.moves == 12, {}
-
-options = dict(algorithm=rlnb.PPO(n_steps=32), steps=1e7, workers=2, track=["moves"], seed=0)
-"""
 LEFT_OVER = """
 import sys, threading, psutil
 print([t.name for t in threading.enumerate() if t.name.startswith("rlnb _")],
@@ -39,31 +18,6 @@ print([t.name for t in threading.enumerate() if t.name.startswith("rlnb _")],
       {"matplotlib", "pandas", "torch"} & set(sys.modules))
 """
 
-CART = """
-import sys
-import gymnasium as gym
-import numpy as np
-import rlnb
-
-class Cart(gym.Env):
-    observation_space = gym.spaces.Box(-50, 50)
-    action_space = gym.spaces.Box(-1, 1)
-
-    def __init__(self, moves=5):
-        self.moves = moves
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place, self.left = self.np_random.normal(), self.moves
-        return np.float32([self.place]), {}
-
-    def step(self, action):
-        self.place, self.left = self.place + float(action[0]), self.left - 1
-        return np.float32([self.place]), -abs(self.place), False, self.left == 0, {}
-
-def effort(episode):
-    return {"effort": abs(episode.actions).sum()}
-"""
 SAME = """
 ours, theirs = (r.episodes.drop(columns=["time", "worker"]) for r in (designer.runs[0], run))
 print(ours.equals(theirs), len(ours), set(ours.length), *ours.columns[-2:], "torch" in sys.modules)
@@ -77,85 +31,73 @@ print({"torch", "matplotlib"} & set(sys.modules) - loaded)
 DESIGNER = 'designer = rlnb.Designer("CartPole-v1", Cart, callbacks=effort)\ndesigner'
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with jupyterlab(tmp_path_factory.mktemp("lab")) as lab:
-        yield lab
-
-
-@pytest.fixture
-def open_notebook(lab):
-    opened = []
-
-    def open_notebook(*cells, **size):
-        opened.append(lab.open(cells, **size))
-        return opened[-1]
-
-    yield open_notebook
-    for notebook in opened:
-        notebook.close()
-
-
-def button(notebook, name):
-    return notebook.page.locator(".jp-OutputArea").get_by_role("button", name=name)
-
-
 def assert_keeps_its_picture(notebook, index, state):
-    expect(notebook.output(index).locator(".jp-RenderedImage img")).to_be_visible()
-    words, picture = notebook.save().cells[index].outputs[:2]
-    assert state in words.data["text/html"]
-    assert picture.data.keys() == {"image/png", "text/plain"}
+    expect(notebook.output(index).locator(".rlnb-snapshot")).to_contain_text(state)
+    until(lambda: "image/png" in notebook.save().cells[index].outputs[1].data, "the last picture")
+    expect(notebook.output(index).locator("img:visible")).to_have_count(1)
 
 
-def test_a_run_is_followed_steered_and_stopped(lab, open_notebook):
+def test_a_run_is_steered_during_await_and_after_its_end(lab, open_notebook):
     start = "run = rlnb.start(Corridor, folder='steered', **options)"
-    notebook = open_notebook(CORRIDOR + start, "print(6 * 7, run.state)", LEFT_OVER)
+    notebook = open_notebook(CORRIDOR + start, "print(6 * 7, run.state)", "await run", LEFT_OVER)
+    button, page = notebook.button, notebook.page
     notebook.run(0)
     expect(notebook.output(0)).to_contain_text(" left")
     run = rlnb.open_run(lab.folder / "steered")
-    picture = notebook.next_picture(0)
-    for _ in range(3):
-        picture = notebook.next_picture(0, after=picture)
+    notebook.next_picture(0, after=notebook.next_picture(0))
     assert notebook.result(1) == "42 running"
+    notebook.run(2)
 
-    button(notebook, "Pause").click()
-    expect(button(notebook, "Resume")).to_be_enabled()
+    button("Pause").click()
+    expect(button("Resume")).to_be_enabled()
     assert run.state == "paused"
-    button(notebook, "Panels").click()
-    expect(button(notebook, "moves")).to_be_visible()
-    button(notebook, "Save figure").click()
-    expect(notebook.output(0)).to_contain_text("Saved steered.pdf")
-    assert (lab.folder / "steered.pdf").stat().st_size
-    for change in (  # the run is paused, so only the control can have changed the picture
-        lambda: notebook.page.get_by_label("x axis").select_option("time"),
-        lambda: notebook.page.get_by_label("smoothing").select_option("100"),
-        button(notebook, "By worker").click,
-        button(notebook, "Time spent").click,
-    ):
-        picture = notebook.next_picture(0)
-        change()
-        notebook.next_picture(0, after=picture)
+    for tray_is_open in (True, False, True):
+        button("Panels").click()
+        expect(button("moves")).to_be_visible(visible=tray_is_open)
+    for axis, smoothing in [("episodes", "none"), ("time", "100")]:
+        for change in (  # the run is paused, so only the control can have changed the picture
+            partial(page.get_by_label("x axis").select_option, axis),
+            partial(page.get_by_label("smoothing").select_option, smoothing),
+            button("By worker").click,
+            button("Time spent").click,
+        ):
+            picture = notebook.next_picture(0)
+            change()
+            notebook.next_picture(0, after=picture)
+    notebook.screenshot("paused")
     steps = run.steps
-    button(notebook, "Resume").click()
+    button("Resume").click()
     until(lambda: run.steps > steps, "training to go on")
 
-    button(notebook, "Stop").click()
+    button("Stop").click()
+    expect(notebook.output(2)).to_contain_text("<Run steered: stopped")
     assert_keeps_its_picture(notebook, 0, "Stopped")
-    assert run.state == "stopped"
     assert set(run.episodes.worker) == {0, 1}
-    assert notebook.result(2) == "[] [] set()"
+    assert notebook.result(3) == "[] [] set()"
+
+    page.get_by_label("x axis").select_option("episodes")
+    button("Save figure").click()
+    expect(notebook.output(0)).to_contain_text("Saved steered.pdf")
+    assert has_curves(pixels((lab.folder / "steered.png").read_bytes()))
+    expected = pixels(still(run.plot(x="episodes", smoothing=100)).png)
+    until(lambda: np.array_equal(notebook.picture(0), expected), "the view that was chosen")
+    notebook.screenshot("stopped")
 
 
 def test_a_blocking_cell_is_live_and_keeps_its_picture_when_interrupted(lab, open_notebook):
     notebook = open_notebook(CORRIDOR + "rlnb.train(Corridor, folder='blocking', **options)")
     notebook.run(0)
-    expect(notebook.output(0)).to_contain_text("interrupt the kernel")
+    expect(notebook.output(0)).to_contain_text(
+        "controls are off while a cell keeps the kernel busy"
+    )
     expect(notebook.output(0)).to_contain_text(" left")
     notebook.next_picture(0, after=notebook.next_picture(0))
-    expect(button(notebook, "Stop")).to_have_count(0)
+    expect(notebook.button("Stop")).to_be_disabled()
+    notebook.screenshot("blocking")
     notebook.command("notebook:interrupt-kernel")
     assert_keeps_its_picture(notebook, 0, "Stopped")
     assert rlnb.open_run(lab.folder / "blocking").state == "stopped"
+    expect(notebook.button("Resume")).to_be_enabled()
 
 
 def test_clearing_the_output_closes_the_dashboard(lab, open_notebook):
@@ -183,7 +125,7 @@ def test_an_episode_plays_scrubs_and_saves(lab, open_notebook):
     notebook.page.locator(".noUi-target").click()  # in the middle
     expect(step).to_have_text("2")
     notebook.next_picture(0, after=last)
-    button(notebook, "Save GIF").click()
+    notebook.button("Save GIF").click()
     expect(notebook.output(0)).to_contain_text("Saved episode.gif")
     assert (lab.folder / "episode.gif").read_bytes().startswith(b"GIF")
 
@@ -195,27 +137,20 @@ def test_a_sweep_is_live_shows_a_failure_and_leaves_its_picture(open_notebook):
     expect(notebook.output(1)).to_contain_text("set()")
     expect(notebook.output(1)).to_contain_text("1 failed, 1 finished")
     expect(notebook.output(1)).to_contain_text("moves=<b>$x$, seed=0: The environment failed")
-    assert notebook.save().cells[1].outputs[1].data.keys() == {"image/png", "text/plain"}
+    assert "image/png" in notebook.save().cells[1].outputs[1].data
 
 
 def test_from_an_environment_to_the_trained_agent_and_the_code_that_repeats_it(open_notebook):
     notebook = open_notebook(CART, DESIGNER, "", SAME, width=1000)
     notebook.run(0, 1)
-    designer = notebook.page.locator(".rlnb-designer")
-
-    def entry(label):
-        return designer.get_by_label(label, exact=True)
-
-    def fill(**entries):
-        for label, typed in entries.items():
-            entry(label).fill(typed)
-            entry(label).press("Tab")
-
-    def press(name):
-        designer.get_by_role("button", name=name).click()
-
-    def turn_to(title):
-        designer.get_by_role("tab", name=title).click()
+    form = DesignerForm(notebook)
+    designer, entry, fill, press, turn_to = (
+        form.page,
+        form.entry,
+        form.fill,
+        form.press,
+        form.turn_to,
+    )
 
     entry("environment").select_option("Cart")
     fill(env_kwargs="moves=8")
@@ -249,7 +184,6 @@ def test_from_an_environment_to_the_trained_agent_and_the_code_that_repeats_it(o
 
     press("Show code")
     shown = designer.locator(".rlnb-code pre").inner_text()
-    script = "code => jupyterapp.shell.currentWidget.model.cells.get(2).sharedModel.setSource(code)"
-    notebook.page.evaluate(script, shown)
+    notebook.edit(2, shown)
     notebook.run(2)
     assert notebook.result(3) == "True 40 {8} place effort False"

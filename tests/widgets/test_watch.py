@@ -70,11 +70,10 @@ def test_a_failing_render_leaves_the_plots():
     assert "no pygame" in remarks[0]
 
 
-def test_the_gif_has_every_step_and_a_viewer_without_a_kernel_gets_a_picture(tmp_path):
+def test_the_gif_has_every_step(tmp_path):
     player = watch(lambda observation: 1, Maze, env_kwargs={"max_steps": 5})
     with Image.open(player.save(tmp_path / "maze.gif")) as gif:
         assert (gif.n_frames, gif.info["duration"]) == (6, 250)
-    assert "image/png" in player._repr_mimebundle_()[0]
     with pytest.raises(ValueError, match=r"must end in '\.gif'"):
         player.save(tmp_path / "maze.mp4")
 
