@@ -20,7 +20,9 @@ class DQNLearner(OffPolicyLearner[DQN]):
 
     def build_networks(self) -> None:
         assert isinstance(self._actions, Choices)
-        network = self.make_network(self._actions.counts[0], hidden=self.settings.critic_hidden)
+        network = self.make_network(
+            self._actions.counts[0], hidden=self.settings.critic_hidden, gives_values=True
+        )
         self.critic = self.add_network("critic", network)
         self.target_critic = self.add_target(self.critic)
         self.add_state("_epsilon", 1.0)
@@ -37,7 +39,7 @@ class DQNLearner(OffPolicyLearner[DQN]):
     def critic_loss(self, batch: Batch) -> Loss:
         """The loss for `self.critic`, and numbers for `run.updates`. Override it to change it."""
         values = self.action_values(batch.observations, batch.actions)
-        return torch.nn.functional.huber_loss(values, self.targets(batch)), {}
+        return torch.nn.functional.huber_loss(values, self.targets(batch), delta=self._unit), {}
 
     def update_networks(self, batch: Batch) -> None:
         self.descend("critic", batch)

@@ -4,7 +4,8 @@ For small networks autograd's bookkeeping costs more than the arithmetic. These 
 into the same gradient tensors, draw the same noise and return the same statistics as the torch
 losses, which are the reference; tests/algorithms/test_gradients.py holds the two together.
 
-Arrays here are (features, batch), as in `tape.py`.
+Arrays here are (features, batch), as in `tape.py`. Values are in the scaled units of the networks'
+last layers; only the statistics are in those of the losses.
 """
 
 from collections.abc import Iterable
@@ -32,14 +33,14 @@ def _tapes(networks: Iterable[Any]) -> list[Tape]:
     return [Tape(network) for network in networks]
 
 
-def _regress(critics: list[Tape], targets: Array, *inputs: Array) -> Statistics:
+def _regress(critics: list[Tape], targets: Array, unit: float, *inputs: Array) -> Statistics:
     """Half the mean squared error of each critic, summed."""
     loss = 0.0
     for critic in critics:
         errors = critic.forward(*inputs) - targets
         loss += 0.5 * np.vdot(errors, errors) / len(targets)
         critic.backward(errors / len(targets))
-    return {"critic_loss": loss}
+    return {"critic_loss": float(loss) * unit**2}
 
 
 def _lowest(critics: list[Tape], observations: Array, actions: Array) -> Array:
@@ -62,7 +63,7 @@ class _OnPolicy:
             self.actor = self._gaussian
 
     def critic(self, batch: Batch) -> Statistics:
-        return _regress([self._critic], batch.returns, batch.observations)
+        return _regress([self._critic], batch.returns, 1.0, batch.observations)
 
     def _categorical(self, batch: Batch) -> Statistics:
         logs = self._actor.forward(batch.observations)
@@ -134,12 +135,14 @@ class _SAC:
     def critic(self, batch: Batch) -> Statistics:
         actions, log_probs, _, _ = self._sample(batch.next_observations)
         value = _lowest(self._targets, batch.next_observations, actions)
-        targets = batch.rewards + batch.discounts * (value - self._learner.temperature * log_probs)
-        return _regress(self._critics, targets, batch.observations, batch.actions.T)
+        unit, temperature = self._learner._unit, self._learner.temperature / self._learner._unit
+        targets = batch.rewards / unit + batch.discounts * (value - temperature * log_probs)
+        return _regress(self._critics, targets, unit, batch.observations, batch.actions.T)
 
     def actor(self, batch: Batch) -> Statistics:
         actions, log_probs, offset, free = self._sample(batch.observations)
-        temperature, size = self._learner.temperature, len(log_probs)
+        unit, size = self._learner._unit, len(log_probs)
+        temperature = self._learner.temperature / unit
         first, second = (critic.forward(batch.observations, actions) for critic in self._critics)
         lower = (first <= second).astype(np.float32)
         uphill = self._critics[0].action_gradient(lower, self._size)
@@ -150,7 +153,7 @@ class _SAC:
         )
         entropy = -log_probs.sum() / size
         loss = -temperature * entropy - np.minimum(first, second).sum() / size
-        return {"actor_loss": loss, "entropy": entropy}
+        return {"actor_loss": float(loss) * unit, "entropy": entropy}
 
 
 class _Deterministic:
@@ -163,19 +166,20 @@ class _Deterministic:
         actions = np.tanh(self._target_actor.forward(batch.next_observations))
         actions += self._learner._target_noise(len(batch.rewards)).T
         value = _lowest(self._targets, batch.next_observations, actions.clip(-1, 1))
-        targets = batch.rewards + batch.discounts * value
-        return _regress(self._critics, targets, batch.observations, batch.actions.T)
+        targets = batch.rewards / (unit := self._learner._unit) + batch.discounts * value
+        return _regress(self._critics, targets, unit, batch.observations, batch.actions.T)
 
     def actor(self, batch: Batch) -> Statistics:
         actions = np.tanh(self._actor.forward(batch.observations))
         values = self._critics[0].forward(batch.observations, actions)
         uphill = self._critics[0].action_gradient(np.ones_like(values), len(actions))
         self._actor.backward(uphill * (actions * actions - 1) / values.size)
-        return {"actor_loss": -values.sum() / values.size}
+        return {"actor_loss": -float(values.sum()) / values.size * self._learner._unit}
 
 
 class _DQN:
     def __init__(self, learner: DQNLearner) -> None:
+        self._learner = learner
         self._critic, self._target = Tape(learner.critic), Tape(learner.target_critic)
 
     def critic(self, batch: Batch) -> Statistics:
@@ -183,12 +187,15 @@ class _DQN:
         best = self._critic.forward(batch.next_observations).argmax(axis=0)
         value = self._target.forward(batch.next_observations)[best, columns]
         values, taken = self._critic.forward(batch.observations), (batch.actions[:, 0], columns)
-        errors = values[taken] - (batch.rewards + batch.discounts * value)
+        unit = self._learner._unit
+        errors = values[taken] - (batch.rewards / unit + batch.discounts * value)
         huber_slope = np.minimum(np.maximum(errors, -1), 1)
         gradient = np.zeros_like(values)
         gradient[taken] = huber_slope / size
         self._critic.backward(gradient)
-        return {"critic_loss": np.dot(huber_slope, errors - 0.5 * huber_slope) / size}
+        return {
+            "critic_loss": float(np.dot(huber_slope, errors - 0.5 * huber_slope)) / size * unit**2
+        }
 
 
 _WRITTEN: dict[type, Any] = {

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
@@ -19,13 +19,12 @@ from rlnb.algorithms.fields import not_negative
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.optimizer import Module, Optimizer, Target
-from rlnb.algorithms.settings import Algorithm
+from rlnb.algorithms.settings import Algorithm, layout_for
 from rlnb.algorithms.state import SavedState, to_array
 from rlnb.policy import encoders, layers, torch_layers
 from rlnb.policy.actions import actions_of
 from rlnb.policy.experience import Experience
 from rlnb.policy.exploration import HEADS, Head
-from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import ABSURD
 from rlnb.policy.spec import Encoder, PolicySpec
 
@@ -45,12 +44,13 @@ class BaseLearner(Generic[Settings]):
 
     def __init__(self, settings: Settings, task: Task) -> None:
         self._task = task
-        self._layout, self._actions = Layout(task.observation_space), actions_of(task.action_space)
+        self._layout = layout_for(settings, task.observation_space, task.format)
+        self._actions = actions_of(task.action_space)
         self.settings, self.action_space = settings, task.action_space
         self.observation_size, self.action_size = self._layout.width, self._actions.size
         self.steps = self.updates = 0
         self._progress = 0.0  # the share of the run that is done
-        self._normalizer = Normalizer(self._layout, settings.normalize, settings.gamma, task.n_envs)
+        self._normalizer = Normalizer(self._layout, settings, task)
         self._encoder = None if settings.encoder is None else encoders.pack(settings.encoder)
         self._rng = np.random.default_rng(task.seed)
         self._optimizers: dict[str, Optimizer] = {}
@@ -90,16 +90,26 @@ class BaseLearner(Generic[Settings]):
     # What a subclass calls
 
     def make_network(
-        self, outputs: int, *, hidden: Sequence[int] | None = None, takes_actions: bool = False
+        self,
+        outputs: int,
+        *,
+        hidden: Sequence[int] | None = None,
+        takes_actions: bool = False,
+        gives_values: bool = False,
     ) -> Network:
-        """A network of observations, and perhaps of actions too, as the settings describe it."""
+        """A network of observations, and perhaps of actions too, as the settings describe it.
+
+        With `gives_values`, its outputs are sums of rewards, and are scaled to the size of those.
+        """
         settings, extra = self.settings, self._actions.size * takes_actions
         sizes = [*(settings.hidden if hidden is None else hidden), int(outputs)]
-        return Network(
+        network = Network(
             self._layout,
             self._encoder,
             lambda n: layers.mlp([n + extra, *sizes], settings.activation, settings.layer_norm),
         )
+        network.unit = (lambda: self._unit) if gives_values else None
+        return network
 
     def add_network(
         self,
@@ -210,7 +220,7 @@ class BaseLearner(Generic[Settings]):
             values = self._in_chunks(self.state_values, rows)
         else:
             values = self._in_chunks(self.action_values, rows, choices)
-        return np.asarray(values * self._normalizer.reward_scale)
+        return np.asarray(values * (self._normalizer.reward_scale / self._unit))
 
     def take_statistics(self) -> dict[str, float]:
         totals, self._totals = self._totals, {}
@@ -236,6 +246,11 @@ class BaseLearner(Generic[Settings]):
         return None
 
     # The rest
+
+    @property
+    def _unit(self) -> float:
+        """What 1 of scaled reward is to the losses. It is 1 for those that see scaled rewards."""
+        return 1.0
 
     def _learn(self, experience: Experience) -> None:
         raise NotImplementedError
@@ -277,7 +292,11 @@ class BaseLearner(Generic[Settings]):
         statistics = written(batch) if written else self._autograd(name, batch)
         if not math.isfinite(statistics[f"{name}_loss"]):
             raise Diverged(f"{name}_loss")
-        self._note(statistics)
+        if name == "critic" and self._task.format > 1:  # reported in the environment's units
+            factor = (self._normalizer.reward_scale / self._unit) ** 2
+            self._note({**statistics, "critic_loss": statistics["critic_loss"] * factor})
+        else:
+            self._note(statistics)
         return statistics
 
     def _step(self, name: str) -> None:
@@ -301,10 +320,21 @@ class BaseLearner(Generic[Settings]):
                     "if it is to stay as it is, call .requires_grad_(False) on it."
                 )
         parameters = [p for each in self._trained_by[name] for p in each.clear_gradients()]
-        torch.autograd.backward(loss, inputs=parameters)
+        torch.autograd.backward(loss / self._size_of_loss(name), inputs=parameters)
         # Where two losses return one name, the second gets its network's in front.
         taken = {key for key in statistics if self._reporters.setdefault(key, name) != name}
         return {f"{name}_{k}" if k in taken else k: v for k, v in statistics.items()}
+
+    def _size_of_loss(self, name: str) -> float:
+        """Divided by this, a loss has a gradient without a unit, which Adam and clipping need."""
+
+        def gives_values(optimizers: Iterable[Optimizer]) -> bool:
+            modules = (module for each in optimizers for module in each.module.modules())
+            return any(isinstance(module, Network) and module.unit for module in modules)
+
+        if gives_values(self._trained_by[name]):
+            return self._unit**2
+        return self._unit if name == "actor" and gives_values(self._optimizers.values()) else 1.0
 
     def _note(self, statistics: Statistics) -> None:
         for name, value in statistics.items():

@@ -23,6 +23,7 @@ class Network(nn.Module):
         self.encoder, features = make_encoder(layout, encoder)
         self.description = describe(features)
         self.layers = torch_layers.build(self.description)
+        self.unit: Callable[[], float] | None = None  # what an output of 1 stands for
 
     @torch.no_grad()
     def orthogonal(self, last_gain: float) -> "Network":
@@ -37,7 +38,7 @@ class Network(nn.Module):
     def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
         x: Tensor = self.encoder(observations)
         outputs: Tensor = self.layers(x if actions is None else torch.cat([x, actions], dim=1))
-        return outputs
+        return outputs * self.unit() if self.unit else outputs
 
 
 class Critics(nn.ModuleList):

@@ -1,9 +1,16 @@
-"""Running statistics that scale observations and rewards."""
+"""Running statistics that scale observations and rewards, so that their units do not matter.
+
+No constant here has a unit: a signal in other units gets the same scaled values.
+"""
 
 import numpy as np
 
-from rlnb.policy.experience import Experience
+from rlnb.algorithms.core import Arrays, Task
+from rlnb.algorithms.settings import Algorithm, OffPolicy
+from rlnb.policy.experience import Experience, flat
 from rlnb.policy.observations import CLIP, Layout, Scaling
+
+LARGEST_RETURN = 5.0  # once scaled, off-policy
 
 
 class Moments:
@@ -15,42 +22,51 @@ class Moments:
         self.variance = np.zeros(size)
 
     def add(self, batch: np.ndarray) -> None:
-        batch = batch.astype(np.float64)
+        # Measured from the first row, a constant has a variance of exactly zero.
+        offsets = np.subtract(batch, batch[0], dtype=np.float64)
         self.count += len(batch)
-        new, shift = len(batch) / self.count, batch.mean(axis=0) - self.mean
+        new, shift = len(batch) / self.count, batch[0] + offsets.mean(axis=0) - self.mean
         self.mean += new * shift
-        self.variance += new * (batch.var(axis=0) - self.variance) + new * (1 - new) * shift**2
+        self.variance += new * (offsets.var(axis=0) - self.variance) + new * (1 - new) * shift**2
 
 
 class Normalizer:
-    def __init__(self, layout: Layout, normalize: bool | str, gamma: float, n_envs: int) -> None:
-        self._layout, self._gamma = layout, gamma
-        self._real = layout.real()
-        self._scales_observations = normalize in (True, "observations") and self._real.any()
-        self._scales_rewards = normalize in (True, "rewards")
+    def __init__(self, layout: Layout, settings: Algorithm, task: Task) -> None:
+        self._layout, self._gamma, self._real = layout, settings.gamma, layout.real()
+        self._scales_observations = (
+            settings.normalize in (True, "observations") and self._real.any()
+        )
+        self.scales_rewards = settings.normalize in (True, "rewards")
+        self._format_1 = task.format == 1
+        self._caps_returns = isinstance(settings, OffPolicy) and not self._format_1
         self._observations = Moments(layout.floats)
         self._returns = Moments(1)
-        self._running = np.zeros(n_envs)  # each environment's discounted sum of past rewards
+        self._largest_return = np.zeros(1)
+        self._running = np.zeros(task.n_envs)  # each copy's discounted sum of past rewards
         self._refresh()
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    @property
+    def has_seen_nothing(self) -> bool:
+        return bool(self._scales_observations and not self._observations.count)
+
+    def arrays(self) -> Arrays:
         """The state itself, not a copy."""
         moments = {"observations": self._observations, "returns": self._returns}
-        return {f"{a}.{b}": array for a, m in moments.items() for b, array in vars(m).items()}
+        arrays = {f"{a}.{b}": array for a, m in moments.items() for b, array in vars(m).items()}
+        return arrays | ({"returns.largest": self._largest_return} if self._caps_returns else {})
 
-    def restore(self, saved: dict[str, np.ndarray]) -> None:
+    def restore(self, saved: Arrays) -> None:
         for name, array in self.arrays().items():
             array[:] = saved[name]
         self._refresh()
 
     def observe(self, experience: Experience) -> None:
         if self._scales_observations:
-            rows = experience.observations.reshape(experience.size, -1)
-            self._observations.add(self._layout.vectors(rows))
+            self._observations.add(self._layout.vectors(flat(experience.observations)))
             self._refresh()
 
     def observe_rewards(self, experience: Experience) -> None:
-        if not self._scales_rewards:
+        if not self.scales_rewards:
             return
         returns = np.empty(experience.rewards.shape)
         running, kept = self._running[experience.copies], self._gamma * ~experience.ended
@@ -59,18 +75,23 @@ class Normalizer:
             running = returns[t] * kept[t]
         self._running[experience.copies] = running
         self._returns.add(returns.reshape(-1, 1))
+        np.maximum(self._largest_return, np.abs(returns).max(), out=self._largest_return)
         self._refresh()
 
     def _refresh(self) -> None:
         # The root mean square, not the deviation: the deviation of a constant reward is zero.
         size = np.sqrt(self._returns.variance + self._returns.mean**2).item()
+        if self._caps_returns:  # or a rare reward, replayed again and again, would dwarf the rest
+            size = max(size, self._largest_return.item() / LARGEST_RETURN)
         self.reward_scale: float = size or 1.0
         self.scaling = self._scaling() if self._scales_observations else None
 
     def _scaling(self) -> Scaling:
-        mean = self._observations.mean * self._real
-        # The floor is relative, so that a state in micrometres is scaled like one in metres.
-        std = np.maximum(np.sqrt(self._observations.variance), 1e-5 * np.abs(mean))
-        std = np.where(self._real & (std > 1e-20), std, 1)
-        limit = np.where(self._real, CLIP, np.inf)
-        return Scaling(*(array.astype(np.float32) for array in (mean, std, limit)))
+        mean, std = self._observations.mean * self._real, np.sqrt(self._observations.variance)
+        if self._format_1:
+            std = np.maximum(std, 1e-5 * np.abs(mean))
+        has_moved = self._real & (std > (1e-20 if self._format_1 else 1e-30))
+        # A signal that has never moved has no scale yet, so the networks get 0 for it.
+        limit = np.where(self._real, CLIP * (has_moved | self._format_1), np.inf)
+        arrays = mean, np.where(has_moved, std, 1), limit
+        return Scaling(*(array.astype(self._layout.precision) for array in arrays))

@@ -37,11 +37,17 @@ class OffPolicyLearner(BaseLearner[Settings]):
         """So many networks of observations and actions, as one module that gives (count, batch)."""
         hidden = self.settings.critic_hidden
         return Critics(
-            self.make_network(1, hidden=hidden, takes_actions=True) for _ in range(count)
+            self.make_network(1, hidden=hidden, takes_actions=True, gives_values=True)
+            for _ in range(count)
         )
 
     def checkpointed_replay(self) -> Replay:
         return self._replay
+
+    @property
+    def _unit(self) -> float:
+        # Losses work in the environment's units, so that a term of the user's keeps its weight.
+        return self._normalizer.reward_scale if self._task.format > 1 else 1.0
 
     def _learn(self, experience: Experience) -> None:
         self._replay.add(experience)
@@ -55,7 +61,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
 
     def _sample_batch(self) -> Batch:
         fields = self._replay.sample(self._rng, self.settings.batch_size, self.settings.n_steps)
-        fields["rewards"] = fields["rewards"] / self._normalizer.reward_scale
+        fields["rewards"] = fields["rewards"] * (self._unit / self._normalizer.reward_scale)
         for name in ("observations", "next_observations"):
             fields[name] = self._inputs(fields[name])
         return Batch(fields, lambda _, array: self._for_losses(array))

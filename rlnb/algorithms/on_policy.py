@@ -87,6 +87,8 @@ class OnPolicyLearner(BaseLearner[Settings]):
         self.descend("actor", batch)
 
     def _learn(self, experience: Experience) -> None:
+        if is_first := self._normalizer.has_seen_nothing:  # until now, every input has been 0
+            self._normalizer.observe(experience)
         rollout, minibatches = self._rollout(experience), self._minibatches(experience.size)
         for batch in self._batches(rollout, minibatches):
             self.update_networks(batch)
@@ -94,8 +96,8 @@ class OnPolicyLearner(BaseLearner[Settings]):
         # The built-in actor's loss never uses the critic, so the critic can learn while the workers
         # collect. A user's loss might use it, so there the two take turns.
         self._deferred = self._batches(rollout, minibatches) if self._gradients else ()
-        # The scaling changes last: the updates had to see the one that chose the actions.
-        self._normalizer.observe(experience)
+        if not is_first:  # it changes last: the updates had to see the one that chose the actions
+            self._normalizer.observe(experience)
 
     def _minibatches(self, size: int) -> list[np.ndarray]:
         """Which of a rollout's steps each update takes."""

@@ -11,6 +11,8 @@ from rlnb.algorithms.off_policy import OffPolicyLearner
 from rlnb.algorithms.settings import SAC
 from rlnb.policy.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS, Head, Squashed
 
+FIRST_TEMPERATURE = 0.01  # against returns that are scaled to about 1
+
 
 class SACLearner(OffPolicyLearner[SAC]):
     """SAC's learner. Subclass it, override `actor_loss` or `critic_loss`, and pass the class as
@@ -21,14 +23,15 @@ class SACLearner(OffPolicyLearner[SAC]):
         self.actor = self.add_network("actor", self.make_network(2 * self._actions.size))
         self.critic = self.add_network("critic", self.make_critics(2))
         self.target_critic = self.add_target(self.critic)
-        log_temperature = nn.ParameterList([torch.zeros(1)])
+        first = FIRST_TEMPERATURE if self._normalizer.scales_rewards else 1.0
+        log_temperature = nn.ParameterList([torch.tensor([math.log(first)])])
         self._log_temperature = self._add_optimizer("log_temperature", log_temperature)
 
     @property
     def temperature(self) -> float:
-        """The weight of entropy now."""
+        """The weight of entropy now, in the units of the reward."""
         if isinstance(self.settings.ent_coef, str):
-            return math.exp(self._log_temperature.values.item())
+            return self._unit * math.exp(self._log_temperature.values.item())
         return self.settings.ent_coef
 
     def sample(self, observations: Tensor) -> tuple[Tensor, Tensor]:

@@ -29,6 +29,8 @@ from rlnb.algorithms.fields import (
 )
 from rlnb.policy.actions import actions_of, bounded
 from rlnb.policy.layers import ACTIVATIONS
+from rlnb.policy.observations import Layout
+from rlnb.policy.reading import reading_for, reading_of_format_1
 from rlnb.policy.spaces import Space, Unfit
 
 
@@ -90,9 +92,15 @@ class Algorithm:
         fixed=True,
     )
     normalize: bool | str = setting(
-        default=False,
+        default=True,
         check=_normalize,
         help='Scale "observations", "rewards" or both (True) by their running statistics.',
+        fixed=True,
+    )
+    images: bool | None = setting(
+        default=None,
+        check=optional(flag),
+        help="Whether uint8 arrays are pictures, for a CNN. By default those from 28 by 28 up are.",
         fixed=True,
     )
     max_grad_norm: float | None = setting(
@@ -176,7 +184,6 @@ class OnPolicy(Algorithm):
     """The settings of any algorithm that learns from a fresh rollout and then throws it away."""
 
     activation: str = "tanh"
-    normalize: bool | str = True
     max_grad_norm: float | None = 0.5
     n_steps: int = setting(default=128, check=count, help="Steps of each environment in a rollout.")
     gae_lambda: float = setting(
@@ -373,6 +380,13 @@ def steps_per_round(algorithm: Algorithm) -> int:
     """How many steps each environment takes between two looks at the policy."""
     assert isinstance(algorithm, OnPolicy | OffPolicy)
     return max(algorithm.n_steps, getattr(algorithm, "train_freq", 1))
+
+
+def layout_for(algorithm: Algorithm, space: Space, format: int = 2) -> Layout:
+    """How the algorithm reads a space, in a run that began in the given format."""
+    if format == 1:
+        return Layout(space, reading_of_format_1(space))
+    return Layout(space, reading_for(space, algorithm.images, algorithm.encoder is not None))
 
 
 def serving(action_space: Space) -> list[str]:

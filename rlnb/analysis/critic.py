@@ -23,10 +23,10 @@ class Critic:
     Get one from `run.critic()`. `steps` is the step of the checkpoint that it comes from.
     """
 
-    def __init__(self, algorithm: Algorithm, checkpoint: Checkpoint) -> None:
+    def __init__(self, algorithm: Algorithm, checkpoint: Checkpoint, format: int = 2) -> None:
         saved = checkpoint.values
         spaces: dict[str, Any] = {name: build(space) for name, space in saved["spaces"].items()}
-        task = Task(**spaces, steps=1, n_envs=1, seed=0)  # one step needs no room for replay
+        task = Task(**spaces, steps=1, n_envs=1, seed=0, format=format)  # no room for replay
         with torch.random.fork_rng(devices=[]):  # the caller's random stream must not move
             self._learner = make_learner(algorithm, task)
             self._learner.restore_state(saved["learner"], checkpoint.arrays)
@@ -75,7 +75,7 @@ def load_critic(folder: RunFolder) -> Critic:
     import_from(config.paths)
     for number in checkpoints.numbers():
         with suppress(Damaged):  # or just removed by a trainer that has written a newer one
-            return Critic(config.algorithm.load(), checkpoints.load(number))
+            return Critic(config.algorithm.load(), checkpoints.load(number), config.first_format)
     raise RuntimeError(
         "The critic is kept in checkpoints, and this run's folder has no whole one. A run writes "
         "one every checkpoint_seconds, and when it is paused, stopped or finished."

@@ -5,18 +5,21 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from rlnb.algorithms.settings import check_fit
+from rlnb._util.wording import listing
+from rlnb.algorithms.settings import Algorithm, check_fit, layout_for
 from rlnb.config.algorithm import as_algorithm
 from rlnb.config.run import RunConfig, new_config
 from rlnb.policy.actions import actions_of
+from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Space, Unfit, build
 from rlnb.store.failure import Failed
 from rlnb.worker.env_factory import Unsendable
-from rlnb.worker.inspection import TRIALS, Finding, random_actions
+from rlnb.worker.inspection import TRIALS, Finding, random_actions, raw_sizes, read_as
 from rlnb.worker.launchers import as_subprocess
 from rlnb.worker.supervisor import Link, Supervised, ask
 
@@ -84,7 +87,7 @@ def check(env: Any, algorithm: Any = "ppo", **options: Any) -> Report:
         )
     subject = f"{config.env.name} with {config.algorithm.label}"
     with _worker(config.step_timeout) as worker:
-        return Report(subject, tuple(_findings(worker, config, algorithm)))
+        return Report(subject, tuple(_findings(worker, config, as_algorithm(algorithm))))
 
 
 def ask_for_spaces(env: Any, options: dict[str, Any]) -> list[Space] | None:
@@ -106,21 +109,24 @@ def _worker(step_timeout: float | None) -> Iterator[Link]:
             yield worker
 
 
-def _findings(worker: Link, config: RunConfig, algorithm: Any) -> Iterator[Finding]:
+def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator[Finding]:
     doing = "The environment cannot be set up in a worker."
     try:
         hello = ask(worker, "start", config.for_workers(), 0, {0: 0, 1: 0}, "check")
         observations, actions = map(build, hello.spaces.values())
         yield Finding("ok", f"Built in a worker. Observations: {observations}. Actions: {actions}.")
         try:
-            check_fit(as_algorithm(algorithm), actions)
+            check_fit(algorithm, actions)
+            layout = layout_for(algorithm, observations)
+            ask(worker, "inspect", partial(read_as, layout))
+            yield Finding("ok", _network(algorithm, layout))
         except Unfit as unfit:
             yield Finding("problem", str(unfit))
             try:
                 actions_of(actions)
             except Unfit:
                 return  # There are no legal actions to try.
-        for trial in TRIALS:
+        for trial in TRIALS if algorithm.normalize is True else (*TRIALS, raw_sizes):
             doing = f"The worker was lost while trying {trial.__name__.replace('_', ' ')}."
             findings = ask(worker, "inspect", trial)
             yield from findings
@@ -128,6 +134,22 @@ def _findings(worker: Link, config: RunConfig, algorithm: Any) -> Iterator[Findi
                 return  # The other trials would find the same failure.
     except Failed as failed:
         yield Finding("problem", doing, failed.failure)
+
+
+def _network(algorithm: Algorithm, layout: Layout) -> str:
+    pictures = [f"{part.name} (channels {part.channels})" for part in layout.images]
+    inputs = [f"{layout.floats:,} numbers"] * bool(layout.floats)
+    if algorithm.encoder:
+        inputs = ["the features of your encoder"]
+    elif pictures:
+        inputs.append(f"a CNN's features of {listing(pictures)}")
+    text = f"Network: layers of {algorithm.hidden} on {listing(inputs)}."
+    if pictures:
+        return f"{text} If that is a grid of symbols and no picture, set images=False."
+    boxes = (part.pick(layout.space) for part in layout.parts if len(part.shape) > 1)
+    if algorithm.images is None and any(box.dtype == "uint8" for box in boxes):
+        return f"{text} If the uint8 array is a picture, set images=True for a CNN."
+    return text
 
 
 def _text(finding: Finding) -> str:

@@ -18,7 +18,7 @@ from rlnb.config.options import OPTIONS, Options, usable_cpus
 from rlnb.config.slurm import Slurm
 from rlnb.config.when import When
 from rlnb.store.code import Code
-from rlnb.store.folder import RunFolder, timestamp
+from rlnb.store.folder import FORMAT, RunFolder, timestamp
 from rlnb.worker.config import WorkerConfig
 from rlnb.worker.env_factory import is_instance
 
@@ -34,6 +34,7 @@ class RunConfig(Options):
     version: str
     directory: str  # the trainer's working folder
     paths: list[str]  # where the user's modules are
+    first_format: int = 1  # of the folder when the run began, since a resume raises its format
     n_envs_raised: bool | None = None  # None if the user gave n_envs
     env_revision: int | None = None  # how often a resume was given an importable env again
 
@@ -92,7 +93,7 @@ def new_config(
         check_fit(algorithm, env.action_space)
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
-    values |= {"directory": os.getcwd(), "paths": user_paths()}
+    values |= {"directory": os.getcwd(), "paths": user_paths(), "first_format": FORMAT}
     return _resolved({**values, "created": timestamp(), "version": VERSION}, free_slots)
 
 

@@ -101,22 +101,24 @@ class _Images(nn.Module):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.layout = layout
-        shapes = [_channels_first(torch.zeros(1, *part.shape)).shape[1:] for part in layout.images]
+        shapes = [
+            _channels_first(torch.zeros(1, *part.shape), part).shape[1:] for part in layout.images
+        ]
         self.cnns = nn.ModuleList(_cnn(*shape) for shape in shapes)
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = [
-            cnn(_channels_first(_shaped(inputs, part)))
+            cnn(_channels_first(_shaped(inputs, part), part))
             for cnn, part in zip(self.cnns, self.layout.images, strict=True)
         ]
         return torch.cat([inputs[:, : self.layout.floats], *features], dim=1)
 
 
-def _channels_first(images: Tensor) -> Tensor:
+def _channels_first(images: Tensor, part: Part) -> Tensor:
     """To (batch, channels, height, width). Stacked frames count as channels."""
     if images.ndim == 3:
         return images[:, None]
-    if images.shape[-1] < images.shape[-3]:
+    if part.channels == "last":
         images = images.movedim(-1, -3)
     return images.flatten(1, -3)
 

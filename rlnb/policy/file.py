@@ -12,6 +12,7 @@ from rlnb.policy import layers, spaces
 from rlnb.policy.actions import actions_of
 from rlnb.policy.exploration import HEADS
 from rlnb.policy.observations import Layout, Scaling
+from rlnb.policy.reading import Reading, reading_of_format_1
 from rlnb.policy.spec import Encoder, PolicySpec
 
 FORMAT = 2
@@ -26,6 +27,7 @@ def contents(policy: PolicySpec) -> tuple[dict[str, Any], Arrays]:
         "format": FORMAT,
         "observation_space": spaces.describe(policy.layout.space),
         "action_space": spaces.describe(policy.action_space),
+        "reading": policy.layout.reading._asdict(),
         "layers": layers.describe(policy.layers),
         "head": type(policy.head).__name__,
         "exploration": asdict(policy.head),  # type: ignore[call-overload]
@@ -77,6 +79,8 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> PolicySpec:
         names = ("weights", "biases") if "shape" in entry else ()
         return layers.Layer(entry["kind"], *(arrays[f"layers.{number}.{n}"] for n in names))
 
+    seen = spaces.build(description["observation_space"])
+    read = description.get("reading") or reading_of_format_1(seen)._asdict()
     action_space = spaces.build(description["action_space"])
     factory = arrays["encoder_pickle"].tobytes() if "encoder_pickle" in arrays else None
     exploration = {
@@ -84,7 +88,7 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> PolicySpec:
         for name, value in description["exploration"].items()
     }
     return PolicySpec(
-        Layout(spaces.build(description["observation_space"])),
+        Layout(seen, Reading(read["precision"], tuple(read["channels"]))),
         Scaling(**under("scaling.")) if under("scaling.") else None,
         Encoder(factory, under("encoder.")) if description["encoder"] else None,
         tuple(layer(*numbered) for numbered in enumerate(description["layers"])),

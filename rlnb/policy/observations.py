@@ -1,11 +1,12 @@
 """Any observation as one flat row, so that buffers and networks need know no spaces.
 
-A row is float32, with discrete values one-hot. If the space has images, the row is bytes instead:
-the float32 part first, then the pixels as they came.
+A row is floats, with discrete values one-hot. They are float64 if the space needs that, since a
+small signal on a large offset would not survive in float32 until it is scaled. If the space has
+images, the row is bytes instead: the floats first, then the pixels as they came.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlnb.policy.reading import Reading, leaves, reading_for
 from rlnb.policy.spaces import ABSURD, Space, Unfit, check_sane
 
 CLIP = 10.0  # a normalised observation stays within this many standard deviations
@@ -24,7 +26,7 @@ _SURELY_SANE = np.float32(ABSURD**2 / 10)  # a sum of squares below this needs n
 class Scaling:
     mean: np.ndarray
     std: np.ndarray
-    limit: np.ndarray  # CLIP for what is normalised, and infinity for the rest
+    limit: np.ndarray  # CLIP for what is normalised, 0 while that is constant, else infinity
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
         scaled: np.ndarray = (vectors - self.mean) / self.std
@@ -43,6 +45,7 @@ class Part:
     place: slice
     counts: np.ndarray | None = None  # of a choice: how many values each element has,
     starts: np.ndarray | None = None  # and its lowest
+    channels: str | None = None  # of an image: "first" or "last"
 
     @property
     def name(self) -> str:
@@ -79,6 +82,8 @@ class Part:
             )
         if array.dtype != np.uint8:
             check_sane(array, self.name)
+            if self.kind == "image":
+                self._check_bytes(array)
         return array.ravel()
 
     def hot(self, values: np.ndarray) -> np.ndarray:
@@ -95,6 +100,16 @@ class Part:
         firsts = self.place.start + np.cumsum(self.counts) - self.counts
         return np.asarray(firsts + offsets.astype(np.int64))
 
+    def _check_bytes(self, array: np.ndarray) -> None:
+        if (bad := (array < 0) | (array > 255) | (array % 1 != 0)).any():
+            index = tuple(map(int, np.argwhere(bad)[0]))
+            raise Unfit(
+                f"{self.name}{list(index)} is {array[index]:.6g}, which a uint8 space cannot hold.",
+                "Return whole numbers from 0 to 255, or give the space the dtype of your values.",
+                self.name,
+                index,
+            )
+
 
 def _as_numbers(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind != "O" or any(item is None for item in array.flat):
@@ -105,17 +120,21 @@ def _as_numbers(array: np.ndarray) -> np.ndarray:
 class Layout:
     """How the observations of one space become rows, and rows become a network's inputs."""
 
-    def __init__(self, space: Space) -> None:
-        self.space = space
+    def __init__(self, space: Space, reading: Reading | None = None) -> None:
+        self.space, self.reading = space, reading or reading_for(space)
+        self.precision = np.dtype(self.reading.precision).type
         self.parts: list[Part] = []
         self.width = 0  # of the network's input
-        for path, leaf in sorted(_leaves(space), key=lambda item: is_image(item[1])):
-            self.parts.append(_part(path, leaf, self.width))
+        found = zip(leaves(space), self.reading.channels, strict=True)
+        for (path, leaf), channels in sorted(found, key=lambda item: bool(item[1])):
+            self.parts.append(_part(path, leaf, self.width, channels))
             self.width = self.parts[-1].place.stop
         self.images = [part for part in self.parts if part.kind == "image"]
         self.floats = self.images[0].place.start if self.images else self.width
-        self.row_dtype = np.dtype(np.uint8 if self.images else np.float32)
-        self.row_size = self.width + 3 * self.floats if self.images else self.width
+        self.row_dtype = np.dtype(np.uint8 if self.images else self.precision)
+        self._float_bytes = self.floats * np.dtype(self.precision).itemsize
+        self._shift = self._float_bytes - self.floats  # of an image in a row, against its place
+        self.row_size = self.width + self._shift if self.images else self.width
         self._plain = space.shape if isinstance(space, spaces.Box) and not self.images else None
 
     def empty(self, *shape: int) -> np.ndarray:
@@ -131,11 +150,11 @@ class Layout:
             row[...] = observation if observation.ndim == 1 else observation.ravel()
             if row.dot(row) < _SURELY_SANE:  # the usual case, at a tenth of the cost below
                 return
-        vector = np.zeros(self.floats, np.float32)
+        vector = np.zeros(self.floats, self.precision)
         for part in self.parts:
             values = part.read(observation)
             if part.kind == "image":
-                row[3 * self.floats :][part.place] = values
+                row[self._shift :][part.place] = values
             elif part.kind == "choice":
                 vector[part.hot(values)] = 1
             else:
@@ -160,21 +179,22 @@ class Layout:
         ]
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
-        """Everything but the images, as float32."""
+        """Everything but the images, as floats."""
         if not self.images:
             return rows
         if not self.floats:
-            return np.empty((len(rows), 0), np.float32)
-        return np.ascontiguousarray(rows[:, : 4 * self.floats]).view(np.float32)
+            return np.empty((len(rows), 0), self.precision)
+        return np.ascontiguousarray(rows[:, : self._float_bytes]).view(self.precision)
 
     def inputs(self, rows: np.ndarray, scaling: Scaling | None) -> np.ndarray:
         """What a network sees: the vector part, scaled, then pixels between 0 and 1."""
         vectors = self.vectors(rows)
         if scaling is not None:
             vectors = scaling.apply(vectors)
+        vectors = vectors.astype(np.float32, copy=False)
         if not self.images:
             return vectors
-        return np.hstack([vectors, rows[:, 4 * self.floats :] / np.float32(255)])
+        return np.hstack([vectors, rows[:, self._float_bytes :] / np.float32(255)])
 
     def real(self) -> np.ndarray:
         """Which elements of the vector part are measurements, and so worth normalising."""
@@ -202,7 +222,7 @@ class Layout:
 
         def values(part: Part) -> np.ndarray:
             if part.kind == "image":
-                flat = rows[:, 3 * self.floats :][:, part.place]
+                flat = rows[:, self._shift :][:, part.place]
             elif part.counts is not None and part.starts is not None:
                 hot = np.nonzero(vectors[:, part.place])[1].reshape(len(rows), len(part.counts))
                 flat = hot - (np.cumsum(part.counts) - part.counts) + part.starts
@@ -213,31 +233,11 @@ class Layout:
         return self.nest(values)
 
 
-def is_image(space: Space) -> bool:
-    """Bytes from 0 to 255, grey or in channels, perhaps stacked, and at least 8 by 8."""
-    return (
-        isinstance(space, spaces.Box)
-        and space.dtype == np.uint8
-        and 2 <= len(space.shape) <= 4
-        and sorted(space.shape)[-2] >= 8
-        and bool((space.high == 255).all())
-    )
-
-
-def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        items = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        for key, part in items:
-            yield from _leaves(part, (*path, key))
-    else:
-        yield path, space
-
-
-def _part(path: tuple[Any, ...], space: Space, start: int) -> Part:
+def _part(path: tuple[Any, ...], space: Space, start: int, channels: str | None) -> Part:
     shape = tuple(space.shape or ())
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         counts, starts = counts.astype(np.int64), np.ravel(space.start).astype(np.int64)
         return Part(path, shape, "choice", slice(start, start + int(counts.sum())), counts, starts)
-    kind = "image" if is_image(space) else "real" if isinstance(space, spaces.Box) else "binary"
-    return Part(path, shape, kind, slice(start, start + math.prod(shape)))
+    kind = "image" if channels else "real" if isinstance(space, spaces.Box) else "binary"
+    return Part(path, shape, kind, slice(start, start + math.prod(shape)), channels=channels)

@@ -10,6 +10,8 @@ from rlnb._legacy.formats import pickled_policy
 from rlnb.policy import file
 from rlnb.policy.actor import act_once
 from rlnb.policy.layers import Layer
+from rlnb.policy.observations import Layout
+from rlnb.policy.reading import reading_of_format_1
 from rlnb.policy.spaces import Space
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.files import replace
@@ -83,6 +85,8 @@ class Policy:
             spec = file.from_bytes(state["file"], "The pickled policy")
         else:
             layers, fields = pickled_policy(state)
+            space = fields["layout"].space
+            fields["layout"] = Layout(space, reading_of_format_1(space))
             spec = PolicySpec(layers=tuple(Layer(*layer) for layer in layers), **fields)
         Policy.__init__(self, spec)
 

@@ -18,6 +18,7 @@ class TorchPolicy(nn.Module):
     def __init__(self, policy: PolicySpec) -> None:
         super().__init__()
         self.layout, self.actions = policy.layout, policy.actions
+        self.precision = getattr(torch, self.layout.reading.precision)
         self.squashes = not isinstance(policy.head, Gaussian)
         encoder = policy.encoder
         self.encoder = restore(self.layout, encoder.factory, encoder.weights) if encoder else None
@@ -29,12 +30,15 @@ class TorchPolicy(nn.Module):
                     self.register_buffer(name, torch.tensor(value))
 
     def forward(self, observations: Any) -> Tensor:
-        x = torch.cat([_flat(part, part.pick(observations)) for part in self.layout.parts], dim=1)
+        x = torch.cat(
+            [_flat(part, part.pick(observations), self.precision) for part in self.layout.parts],
+            dim=1,
+        )
         if self.scales:
             mean, std, limit = map(self.get_buffer, ("mean", "std", "limit"))
             vectors = ((x[:, : len(mean)] - mean) / std).clamp(-limit, limit)
             x = torch.cat([vectors, x[:, len(mean) :]], dim=1)
-        outputs = self.layers(self.encoder(x) if self.encoder else x)
+        outputs = self.layers(self.encoder(x.float()) if self.encoder else x.float())
         actions = self._legal(outputs).reshape(-1, *self.actions.shape)
         return actions.to(getattr(torch, self.actions.dtype.name))
 
@@ -48,10 +52,10 @@ class TorchPolicy(nn.Module):
         return (values if self.actions.dtype.kind == "f" else values.round()).clamp(low, high)
 
 
-def _flat(part: Part, values: Any) -> Tensor:
+def _flat(part: Part, values: Any, precision: torch.dtype) -> Tensor:
     flat = torch.as_tensor(values).reshape(-1, int(np.prod(part.shape)))
     if part.counts is None or part.starts is None:
-        return flat.float() / 255 if part.kind == "image" else flat.float()
+        return flat.to(precision) / (255 if part.kind == "image" else 1)
     columns = zip(flat.long().T, part.counts.tolist(), part.starts.tolist(), strict=True)
     hot = [nn.functional.one_hot(column - start, count) for column, count, start in columns]
-    return torch.cat(hot, dim=1).float()
+    return torch.cat(hot, dim=1).to(precision)

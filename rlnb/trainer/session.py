@@ -167,6 +167,7 @@ class _Session:
             derive_seed(config.seed, "learner"),
             config.device,
             stale=config.mode == "async",
+            format=config.first_format,
             warn=self._warn,
         )
         algorithm = config.algorithm.load(lambda code: load_code(code, "algorithm", "learner"))
@@ -209,8 +210,8 @@ def _explain(error: BaseException) -> Failure:
         return Failure(
             "learner",
             f"{error} is no longer finite. It has reached no worker and no checkpoint.",
-            "Lower learning_rate, set normalize=True or max_grad_norm, or scale the rewards and "
-            "observations to about 1. In a loss of your own, look for a logarithm or a root of 0.",
+            "Lower learning_rate or set max_grad_norm, and if you turned normalize off, turn it "
+            "on. In a loss of your own, look for a logarithm or a root of 0.",
             field=str(error),
         )
     if isinstance(error, OSError):

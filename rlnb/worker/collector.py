@@ -150,6 +150,7 @@ class Collector:
         self._actor.reset(column)
         while True:
             player = self.players[column]
+            player.layout = self._actor.policy.layout  # the learner decides how a space is read
             seed = self._seed("reset", player.index, player.episode + 1)
             try:
                 return player.reset(seed, self._current[column])

@@ -133,6 +133,7 @@ class GuardedEnv:
         self, policy: PolicySpec, seed: int, most_steps: int, deterministic: bool = True
     ) -> bool:
         """Play one episode. Returns whether it ended within `most_steps`."""
+        self.layout = policy.layout
         actor, rng, rows = Actor(policy), np.random.default_rng([seed, 1]), self.layout.empty(1)
         self.reset(seed, rows[0])
         for _ in range(most_steps):
@@ -200,8 +201,8 @@ class BadAction(Unfit):
     def __init__(self, row: int, cause: Unfit) -> None:
         super().__init__(
             f"the policy's {cause.message} It was not sent to the environment.",
-            "Huge observations or a high learning rate do this: try normalize=True, a lower "
-            "learning_rate, and finite action limits.",
+            "A high learning rate does this, as do huge observations with normalize=False. Try a "
+            "lower learning_rate, and finite action limits.",
             cause.field,
             cause.index,
         )

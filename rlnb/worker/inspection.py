@@ -13,12 +13,14 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_reset_options, check_reset_seed_determinism
 
 from rlnb.policy.actions import Ranges, actions_of
+from rlnb.policy.observations import Layout
 from rlnb.stats.recorder import unknown_track
 from rlnb.store.failure import Failure
 from rlnb.worker.guarded_env import GuardedEnv
 
 SECONDS = 1.5  # for a trial, beyond its first step: a slow simulator gets fewer steps
 _LARGE = 1e6
+_FEWEST_LEVELS = 50  # that a signal's range needs in its float type
 
 
 class Finding(NamedTuple):
@@ -120,10 +122,33 @@ def _ranges(play: _Play) -> Iterator[Finding]:
             at = tuple(map(int, np.argwhere(outside)[0]))
             name = f"{part.name}{list(at[1:])}"
             yield Finding("warning", f"{name} was {values[at]:.6g}, which is outside its space.")
-    observations = play.layout.vectors(np.array(play.rows))
+        spread, step = np.ptp(values, axis=0), np.spacing(np.abs(values).max(axis=0))
+        if (coarse := (spread > 0) & (spread < _FEWEST_LEVELS * step)).any():
+            at = tuple(map(int, np.argwhere(coarse)[0]))
+            yield Finding(
+                "warning",
+                f"{part.name}{list(at)} moves by {spread[at]:.3g} around {values[0][at]:.6g}, "
+                f"where {values.dtype} has steps of {step[at]:.3g}. Subtract the offset, or give "
+                "observation_space dtype=np.float64.",
+            )
+
+
+def read_as(layout: Layout, players: list[GuardedEnv]) -> list[Finding]:
+    """Have the later trials read observations as the learner will."""
+    for player in players:
+        player.layout = layout
+    return []
+
+
+def raw_sizes(players: list[GuardedEnv]) -> list[Finding]:
+    """For an agent that was told not to scale what it is given."""
+    play = _Play(players[0]).run(islice(random_legal(players[0].env.action_space), 300), SECONDS)
+    observations, findings = play.layout.vectors(np.array(play.rows)), []
     for name, values in (("Observations", observations), ("Rewards", np.array(play.rewards))):
         if (size := np.abs(values).max(initial=0)) > _LARGE:
-            yield Finding("warning", f"{name} reach {size:.3g}. Rescale, or set normalize=True.")
+            text = f"{name} reach {size:.3g}. Rescale, or set normalize=True."
+            findings.append(Finding("warning", text))
+    return findings
 
 
 def extreme_actions(players: list[GuardedEnv]) -> list[Finding]:

@@ -22,7 +22,7 @@ class Serial:
         self.collector.build()
         spaces = map(build, spaces_of(self.collector.players[0].env).values())
         self.learner = make_learner(
-            algorithm, Task(*spaces, settings.steps, n_envs, 0, stale=stale)
+            algorithm, Task(*spaces, settings.steps, n_envs, settings.seed, stale=stale)
         )
 
     def collect(self, steps=None):

@@ -17,6 +17,24 @@ def test_a_sound_environment_passes():
     assert "Statistics: at.x, right_share, ticket." in repr(report)
 
 
+def test_it_says_which_network_it_will_use_and_what_the_numbers_cannot_hold():
+    class Coarse(Walk):
+        observation_space = gym.spaces.Dict(
+            grid=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8), p=gym.spaces.Box(0, np.inf, (1,))
+        )
+
+        def observe(self):
+            return {"grid": np.zeros((8, 8, 3), np.uint8), "p": [1e7 + self.x]}
+
+    report = rlnb.check(Coarse)
+    assert "on 193 numbers. If the uint8 array is a picture, set images=True" in repr(report)
+    assert "where float32 has steps of 1." in report.warnings[0]
+    assert "Rescale" not in repr(report)
+    other = repr(rlnb.check(Coarse, rlnb.PPO(images=True, normalize=False)))
+    assert "a CNN's features of observation['grid'] (channels last)" in other
+    assert "Observations reach 1e+07. Rescale" in other
+
+
 def test_an_environment_registered_in_a_cell_travels():
     class Local(Walk):
         pass

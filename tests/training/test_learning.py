@@ -115,7 +115,7 @@ def test_async_workers_wait_for_a_slow_learner(tmp_path):
 
 
 def test_images_get_a_cnn_and_are_stored_as_bytes(tmp_path):
-    algorithm = rlnb.DQN(learning_starts=100, batch_size=32, exploration_fraction=1.0)
+    algorithm = rlnb.DQN(learning_starts=100, batch_size=32, exploration_fraction=1.0, images=True)
     run = train(tmp_path, Picture, algorithm, steps=600, workers=1)
     assert rlnb.evaluate(run.policy(), Picture, 20).reward.min() == 1
     store = Checkpoints(run.folder / "checkpoints")
