@@ -55,7 +55,8 @@ def strike(run, rng):
     trainer = psutil.Process(run._store.lease().holder().pid)
     moment = rng.choices(["start-up", "training", "checkpoint"], [1, 5, 3])[0]
     if moment != "start-up":
-        wait_until(lambda: run.state == "running", 120, "training")
+        wait_until(lambda: run.state != "starting", 120, "training")
+        assert run.state == "running", run.reason
     time.sleep(rng.uniform(0, 1 if moment == "start-up" else 4 * INTERVAL))
     family = [trainer, *trainer.children(recursive=True)]
     victim, whom = trainer, "trainer"

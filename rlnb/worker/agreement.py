@@ -26,17 +26,25 @@ def probes(policy: PolicySpec) -> list[Any]:
 
 
 def answers(policy: PolicySpec, observations: list[Any]) -> Answers:
-    """What a policy makes of the observations, stage by stage."""
+    """What a policy holds, and what it makes of the observations. Causes come before effects."""
+    parts = {"action limits": policy.actions, "observation scaling": policy.scaling}
+    held = {
+        f"{part}: {name}": value
+        for part, arrays in parts.items()
+        for name, value in (vars(arrays) if arrays else {}).items()
+        if isinstance(value, np.ndarray)
+    }
     actor, rows = Actor(policy, len(observations)), policy.layout.rows(observations)
     outputs, choices = actor.choose(rows, actor.noise(np.random.default_rng(0), len(rows)))
-    return {"network outputs": outputs, "exploring actions": choices}
+    return {**held, "network outputs": outputs, "exploring actions": choices}
 
 
 def disagreement(ours: Answers, theirs: Answers) -> tuple[str, str, str] | None:
     """The first stage at which a worker's answers differ, with our values and theirs."""
     for name, a in ours.items():
-        # Another kind of processor rounds in its own way.
-        if not np.allclose(a, theirs[name], rtol=1e-3, atol=1e-4 * np.abs(a).max()):
+        # What is held travels bit for bit, but another kind of processor rounds in its own way.
+        rtol, atol = (0, 0) if ":" in name else (1e-3, 1e-4 * np.abs(a).max())
+        if not np.allclose(a, theirs[name], rtol, atol):
             return name, _show(a), _show(theirs[name])
     return None
 

@@ -25,6 +25,7 @@ from support.runs import (
 from support.tasks import Faulty, Lopsided, Walk
 
 import rlnb
+from rlnb.algorithms.replay import ReplayBuffer
 from rlnb.learners import SACLearner
 from rlnb.store import logs
 from rlnb.store.checkpoints import Checkpoints
@@ -142,11 +143,14 @@ def test_failed_episodes_are_cut_at_their_last_good_step(tmp_path):
     replay = store.read(store.load(1).chunks[0])
     assert len(run.failures) > 100
     assert np.isfinite(replay["next_observations"]).all()
+    buffer = ReplayBuffer(3000, replay["observations"][0], replay["actions"][0], 0.5)
+    buffer.restore(replay, after_gap=False)
+    sampled = buffer.sample(np.random.default_rng(0), 30_000, n_steps=3)
     # The observation holds the time, so a transition across a reset would show.
-    span = replay["next_observations"][:, 1] - replay["observations"][:, 1]
-    going_on = replay["discounts"] > 0
+    span = sampled["next_observations"][:, 1] - sampled["observations"][:, 1]
+    going_on = sampled["discounts"] > 0
     assert set(span) == {1, 2, 3}
-    assert (replay["discounts"][going_on] == 0.5 ** span[going_on]).all()
+    assert (sampled["discounts"][going_on] == 0.5 ** span[going_on]).all()
 
 
 @pytest.mark.parametrize(("fault", "times"), [("raise", 20), ("hard exit", 5)])
