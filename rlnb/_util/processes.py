@@ -51,6 +51,15 @@ def user_paths() -> list[str]:
     return list(dict.fromkeys(map(str, theirs)))
 
 
+def is_users_module(name: str) -> bool:
+    """Whether an imported module is a file of the user's, rather than an installed package."""
+    package = name.partition(".")[0]
+    if package in ("rlnb", "__main__", "__mp_main__") or package in sys.stdlib_module_names:
+        return False
+    file = str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__"))
+    return file.endswith(".py") and "site-packages" not in file and "dist-packages" not in file
+
+
 def import_from(paths: list[str]) -> None:
     """Let this process import what the notebook could: as there, after the standard library."""
     packages = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))

@@ -4,7 +4,7 @@ import html
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from textwrap import indent
@@ -21,6 +21,7 @@ from rlnb.store.failure import Failed
 from rlnb.worker.env_factory import Unsendable
 from rlnb.worker.inspection import TRIALS, Finding, random_actions, raw_sizes, read_as
 from rlnb.worker.launchers import as_subprocess
+from rlnb.worker.module_state import notebook_state
 from rlnb.worker.supervisor import Link, Supervised, ask
 
 _STEP_TIMEOUT = 60  # A check should take seconds, so it does not wait ten minutes on a hang.
@@ -112,9 +113,11 @@ def _worker(step_timeout: float | None) -> Iterator[Link]:
 def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator[Finding]:
     doing = "The environment cannot be set up in a worker."
     try:
-        hello = ask(worker, "start", config.for_workers(), 0, {0: 0, 1: 0}, "check")
+        told = replace(config.for_workers(), modules=notebook_state())
+        hello = ask(worker, "start", told, 0, {0: 0, 1: 0}, "check")
         observations, actions = map(build, hello.spaces.values())
         yield Finding("ok", f"Built in a worker. Observations: {observations}. Actions: {actions}.")
+        yield from (Finding("warning", text) for text in hello.warnings)
         try:
             check_fit(algorithm, actions)
             layout = layout_for(algorithm, observations)

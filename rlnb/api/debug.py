@@ -33,6 +33,7 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
     config = RunConfig.read(store).for_workers()
     import_from(config.paths)
     try:
+        config.register_ids(replace=False)
         index = -1 if failure.env_index is None else failure.env_index
         guarded = config.guarded_env(index, Activity(), index >= 0, failure.episode or 0)
     except Failed as failed:

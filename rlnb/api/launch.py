@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 
 from rlnb.cluster.submit import Submit, prepare
@@ -10,6 +11,7 @@ from rlnb.config.run import RunConfig
 from rlnb.store.failure import failure_to_json
 from rlnb.store.folder import ENDED, JOB_RECORD, RunFolder, Status
 from rlnb.store.tables import add_late_failure
+from rlnb.worker.module_state import notebook_state
 
 
 def free_slots(address: str) -> int:
@@ -43,6 +45,7 @@ def _launch(config: RunConfig, submit: Submit, store: RunFolder) -> bool:
         store.request("stop", wanted=False)
         store.request("pause", wanted=False)
         store.write_status(status)
+        store.write_modules(notebook_state(datetime.fromisoformat(config.created).timestamp()))
         store.write_settings(config.to_json(store.code))
         started = submit(store, lease, status)
     finally:

@@ -283,12 +283,12 @@ class Run:
     def _ended_well(self) -> bool:
         """Whether a wait is over. Raises for a failure, and passes on the trainer's warnings."""
         status = self._control.status()
-        if status.state == "failed":
-            raise TrainingError(self)
         for topic, note in status.notes.items():
             if topic.startswith("warning") and note not in self._warned:
                 self._warned.add(note)
                 warnings.warn(note, RuntimeWarning, stacklevel=3)
+        if status.state == "failed":
+            raise TrainingError(self)
         return status.state in ENDED
 
     def _needs_trainer(self, to: str) -> None:

@@ -1,20 +1,22 @@
 """The checks of `env` and the options that go with it, and how it is packed for the workers."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rlnb._util.arguments import only_known
+from rlnb._util.processes import is_users_module
 from rlnb.store.code import Code, import_object, name_of
 from rlnb.worker.env_factory import (
     Unsendable,
     find_spec,
     is_instance,
-    make_after_registering,
     signature_of,
     takes_any,
     takes_index,
@@ -37,10 +39,7 @@ def pack_env(env: Any) -> Code:
         raise TypeError(f"env must be a Gymnasium id, class, factory or instance, not {env!r:.80}.")
     name = name_of(getattr(env, "unwrapped", env) if is_instance(env) else env)
     try:
-        code = Code.of(env, name)
-        if not is_instance(env) and (specs := _specs_named_in(code.pickled or b"")):
-            return Code.of(partial(make_after_registering, specs, env), name)
-        return code
+        return Code.of(env, name)
     except Exception as error:
         raise Unsendable(
             f"env ({name}) cannot be pickled, so it cannot reach a worker: {error}. Pass a class "
@@ -90,14 +89,39 @@ def check_reset_options(value: Any) -> dict[str, Any] | None:
     return None if value is None else dict(value)
 
 
-def _specs_named_in(pickled: bytes) -> list[dict[str, Any]]:
-    """The registrations that a factory from a cell may need, and a new process would not have."""
-    named = [spec for spec in gymnasium.registry.values() if spec.name.encode() in pickled]
-    return [_spec_fields(spec) for spec in named if not _is_built_in(spec.entry_point)]
+def registrations_for(env: Code, others: Sequence[Code]) -> dict[str, Code]:
+    """The registrations that the code names, by id. A new process may have none of them."""
+    own = b" ".join(c.pickled or ascii((c.path, c.value)).encode() for c in (env, *others))
+    text, named = own + _sources_named_in(own), {}
+    for spec in sorted(gymnasium.registry.values(), key=lambda spec: -len(spec.id)):
+        if spec.id.encode() in text:  # It is taken out, lest "MyCart-v0" count as "Cart-v0" too.
+            text, named[spec.id] = text.replace(spec.id.encode(), b" "), spec
+    # An id may lack its version, or get it at run time.
+    guessed = {spec.id: spec for spec in gymnasium.registry.values() if spec.name.encode() in text}
+    found = {}
+    for name, spec in sorted((named | guessed).items()):
+        try:
+            found[name] = Code.of(_spec_fields(spec), name)
+        except Exception as error:
+            if name in named and name.encode() in own:
+                raise Unsendable(
+                    f"env names {name!r}, whose registration cannot be pickled: {error}. Register "
+                    "a class or a factory that opens such things itself."
+                ) from None
+    found.pop(env.name, None)  # An id that is the env travels as that.
+    return found
 
 
-def _is_built_in(entry_point: Any) -> bool:
-    return str(getattr(entry_point, "__module__", entry_point)).startswith("gymnasium.")
+def _sources_named_in(text: bytes) -> bytes:
+    """The source of the user's modules that the text names, and of those that they name."""
+    modules, sources = set(filter(is_users_module, list(sys.modules))), b""
+    while named := {name for name in modules if name.encode() in text}:
+        modules, text = modules - named, b""
+        for name in named:
+            with suppress(OSError):
+                text += Path(sys.modules[name].__file__ or "").read_bytes()
+        sources += text
+    return sources
 
 
 def _spec_fields(spec: EnvSpec) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from rlnb._util.version import VERSION
 from rlnb.algorithms.settings import ALGORITHMS, check_fit
 from rlnb.config.algorithm import AlgorithmConfig, as_algorithm
 from rlnb.config.cluster import Cluster, Dask, cluster_to_json
-from rlnb.config.env import check_env_kwargs
+from rlnb.config.env import check_env_kwargs, registrations_for
 from rlnb.config.options import OPTIONS, Options, usable_cpus
 from rlnb.config.slurm import Slurm
 from rlnb.config.when import When
@@ -37,6 +37,7 @@ class RunConfig(Options):
     first_format: int = 1  # of the folder when the run began, since a resume raises its format
     n_envs_raised: bool | None = None  # None if the user gave n_envs
     env_revision: int | None = None  # how often a resume was given an importable env again
+    registrations: tuple[Code, ...] | None = None  # of the ids that the environment's code names
 
     @classmethod
     def read(cls, folder: RunFolder) -> "RunConfig":
@@ -48,6 +49,8 @@ class RunConfig(Options):
                 values[name] = option.check(name, option.default)
             elif stored[name] is not None:
                 values[name] = option.read(stored[name], folder.code)
+        if entries := stored.get("registrations"):
+            values["registrations"] = tuple(Code.read(entry, folder.code) for entry in entries)
         return cls(**values)
 
     def to_json(self, code: Path | None = None) -> dict[str, Any]:
@@ -68,6 +71,7 @@ class RunConfig(Options):
             self.env_kwargs,
             self.wrappers,
             self.reset_options,
+            self.registrations or (),
             self.n_envs,
             self.callbacks,
             self.track,
@@ -94,6 +98,7 @@ def new_config(
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
     values |= {"directory": os.getcwd(), "paths": user_paths(), "first_format": FORMAT}
+    values["registrations"] = _registrations(values)
     return _resolved({**values, "created": timestamp(), "version": VERSION}, free_slots)
 
 
@@ -124,6 +129,8 @@ def resumed_config(
         if values["env"].path:  # An import path stays the same when its file is mended.
             values["env_revision"] = (old.env_revision or 0) + 1
         paths = user_paths() + paths
+    if options.keys() & {"env", "env_kwargs", "wrappers"}:
+        values["registrations"] = _registrations(values)
     if "env" in options or not os.path.isdir(old.directory):
         values["directory"] = os.getcwd()
     return _resolved({**values, "paths": list(dict.fromkeys(paths))}, free_slots)
@@ -140,6 +147,13 @@ def check_names(given: Mapping[str, Any]) -> None:
                     f"Pass it as algorithm={prefix}{kind.__name__}({name}={given[name]!r:.60})."
                 )
     only_known(given, [*OPTIONS, "folder", "show"], "train")
+
+
+def _registrations(values: dict[str, Any]) -> tuple[Code, ...] | None:
+    """A resume keeps those that this process does not have."""
+    found = {code.name: code for code in values.get("registrations") or ()}
+    found |= registrations_for(values["env"], [values["env_kwargs"], *values["wrappers"]])
+    return tuple(found.values()) or None
 
 
 def _resolved(values: dict[str, Any], free_slots: FreeSlots | None) -> RunConfig:

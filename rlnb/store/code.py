@@ -22,6 +22,7 @@ from typing import Any
 
 import cloudpickle
 
+from rlnb.store.ezpickle import is_ezpickle, reduce_ezpickle
 from rlnb.store.files import replace
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -131,6 +132,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, CodeType):
             self.filenames.add(thing.co_filename)
             return marshal.loads, (marshal.dumps(thing),)  # cloudpickle would drop the file name
+        if is_ezpickle(thing):
+            return reduce_ezpickle(thing)
         reduced = super().reducer_override(thing)
         if not isinstance(thing, type) or reduced is NotImplemented:
             return reduced

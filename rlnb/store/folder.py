@@ -102,6 +102,15 @@ class RunFolder:
     def write_settings(self, settings: dict[str, Any]) -> None:
         write_json(self.path / "settings.json", {"rlnb_format": FORMAT, **settings}, durable=True)
 
+    def modules(self) -> dict[str, dict[str, str]]:
+        """The state of the notebook's modules, which a worker compares with its own."""
+        with suppress(FileNotFoundError, ValueError):
+            return dict(read_json(self.code / "modules.json"))
+        return {}
+
+    def write_modules(self, state: dict[str, dict[str, str]]) -> None:
+        write_json(self.code / "modules.json", state)
+
     def policy_path(self, name: str) -> Path:
         return self.policies / f"{name}.safetensors"
 

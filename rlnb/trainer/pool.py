@@ -51,7 +51,7 @@ class _Slot:
         self.row |= {"speed": 0.0, "restarts": 0, "last_heard": None}
         self._pool, self._seconds = pool, 0.0
 
-    def start(self) -> Spaces:
+    def start(self) -> Hello:
         pool = self._pool
         self.link = pool.open_link(self.number)
         if pool.closing:  # `close` may have looked before the link was there
@@ -61,7 +61,7 @@ class _Slot:
         hello: Hello = self._ask("start", pool.config, self.number, episodes, attempt)
         self.row.update(host=hello.host, pid=hello.pid)
         self._spaces = hello.spaces
-        return hello.spaces
+        return hello
 
     def agree(self) -> None:
         published = self._pool.published
@@ -169,7 +169,7 @@ class Pool:
         """Live rows for the status."""
         return [slot.row for slot in self._slots]
 
-    def first_spaces(self) -> Spaces:
+    def first_hello(self) -> Hello:
         return self._all(self._starting)[0]
 
     def publish(self, policy: PolicySpec) -> None:

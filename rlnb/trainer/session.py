@@ -79,7 +79,7 @@ class _Session:
             paths, open_link = self._resources.enter_context(site(config))
         self._config = config = replace(config, paths=paths)
         pool = Pool(
-            config.for_workers(),
+            replace(config.for_workers(), modules=self._folder.modules()),
             config.workers,
             saved.get("next_episodes", [0] * config.n_envs),
             attempt=self._heartbeat.lease.number if saved else 0,
@@ -97,7 +97,9 @@ class _Session:
 
         gc.freeze()
         gc.enable()
-        found = pool.first_spaces()
+        found = (hello := pool.first_hello()).spaces
+        for warning in hello.warnings:
+            self._warn(warning)
         spaces = saved.get("spaces", found)
         check_same_spaces(spaces, found, "the checkpoint", "the environment")
         learner = self._learner(spaces)
@@ -174,7 +176,7 @@ class _Session:
         return make_learner(algorithm, task, config.threads)
 
     def _warn(self, message: str) -> None:
-        topic = f"warning: learner {zlib.crc32(message.encode())}"
+        topic = f"warning: {zlib.crc32(message.encode())}"
         self._status.notes = {**self._status.notes, topic: message}  # another thread reads the old
 
 

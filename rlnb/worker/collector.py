@@ -57,9 +57,9 @@ class Collector:
         self._streaks = [0] * len(first_episodes)
         self._current: Any = None
 
-    def build(self) -> None:
+    def build(self, imported: Callable[[], object] = lambda: None) -> None:
         for index, episode in self._first_episodes.items():
-            self.players.append(self._config.guarded_env(index, self._activity))
+            self.players.append(self._config.guarded_env(index, self._activity, imported=imported))
             self.players[-1].episode = episode - 1
 
     def collect(self, policy: PolicySpec, steps: int) -> Fragment:

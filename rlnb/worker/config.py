@@ -1,6 +1,7 @@
 """What a worker is told when it starts, and how it builds its environments from that."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rlnb.policy.observations import Layout
@@ -10,8 +11,9 @@ from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Source
 from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.diagnosis import diagnose
-from rlnb.worker.env_factory import is_instance, make_env, takes_index
+from rlnb.worker.env_factory import is_instance, make_env, register, takes_index
 from rlnb.worker.guarded_env import GuardedEnv, derive_seed
+from rlnb.worker.module_state import ModuleState
 
 Spaces = dict[str, Description]
 
@@ -22,6 +24,7 @@ class WorkerConfig:
     env_kwargs: Code
     wrappers: tuple[Code, ...]
     reset_options: Code | None
+    registrations: tuple[Code, ...]
     n_envs: int
     callbacks: tuple[Code, ...]
     track: Track
@@ -29,13 +32,23 @@ class WorkerConfig:
     seed: int
     on_error: str
     paths: list[str]  # where the user's modules are
+    modules: ModuleState = field(default_factory=dict)  # as the notebook has them
+
+    def register_ids(self, replace: bool) -> None:
+        register([_load(code, "env") for code in self.registrations], replace)
 
     def guarded_env(
-        self, index: int, activity: Activity, statistics: bool = True, episode: int = 0
+        self,
+        index: int,
+        activity: Activity,
+        statistics: bool = True,
+        episode: int = 0,
+        imported: Callable[[], object] = lambda: None,
     ) -> GuardedEnv:
         """A new environment with its own callbacks. Raises `Failed`.
 
         The index -1 stands for the evaluation, where `episode` says which episode it is for.
+        `imported` is called once the user's code is loaded, before anything is built.
         """
         activity.note(Doing.BUILDING, index)
         source, kwargs = _load(self.env, "env"), _load(self.env_kwargs, "env_kwargs")
@@ -43,6 +56,7 @@ class WorkerConfig:
         callbacks = [_load(code, "callbacks") for code in self.callbacks if statistics]
         try:
             numbered = takes_index(source, kwargs)
+            imported()
             # An instance has just been unpickled, so it is a copy already.
             factory = (lambda: source) if is_instance(source) else source
             env = make_env(

@@ -16,7 +16,8 @@ from gymnasium.envs.registration import (
 )
 
 from rlnb.policy.spaces import Unfit
-from rlnb.store.code import name_of
+from rlnb.store.code import Code, name_of
+from rlnb.store.ezpickle import is_ezpickle
 
 
 class Unsendable(TypeError):
@@ -27,10 +28,15 @@ def is_instance(env: Any) -> bool:
     return not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset")
 
 
-def make_after_registering(specs: list[dict[str, Any]], factory: Any, /, **kwargs: Any) -> Any:
-    """Run folders name this function in their pickles, so it must keep its name."""
+def register(specs: list[dict[str, Any]], replace: bool = False) -> None:
     for spec in specs:
-        gymnasium.registry.setdefault(spec["id"], EnvSpec(**spec))
+        if replace or spec["id"] not in gymnasium.registry:
+            gymnasium.registry[spec["id"]] = EnvSpec(**spec)
+
+
+def make_after_registering(specs: list[dict[str, Any]], factory: Any, /, **kwargs: Any) -> Any:
+    """Run folders of format 1 name this function in their pickles, so it must keep its name."""
+    register(specs)
     return factory(**kwargs)
 
 
@@ -49,7 +55,7 @@ def make_env(
         # Our own guards say more than the checker's warnings, and take less time.
         made = gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
     else:
-        made = copy.deepcopy(env) if is_instance(env) else env(**kwargs)
+        made = _copy(env) if is_instance(env) else env(**kwargs)
     _check_interface(made)
     inner = getattr(made, "unwrapped", made)
     if render and "rgb_array" in getattr(inner, "metadata", {}).get("render_modes", ()):
@@ -93,6 +99,11 @@ def reset_env(env: Any, seed: int, options: dict[str, Any] | None) -> Any:
             "Write `def reset(self, *, seed=None, options=None)`.",
             "reset",
         ) from None
+
+
+def _copy(env: Any) -> Any:
+    inner = getattr(env, "unwrapped", env)
+    return copy.deepcopy(env, {id(inner): Code.of(inner).load()} if is_ezpickle(inner) else {})
 
 
 def _as_spec(env: Any) -> EnvSpec | None:

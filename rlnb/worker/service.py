@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,12 +27,15 @@ from rlnb.worker.collector import Collector, Fragment
 from rlnb.worker.config import Spaces, WorkerConfig, load_code, spaces_of
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import Cancelled, Finished, GuardedEnv, derive_seed
+from rlnb.worker.module_state import module_state, stale_modules
+from rlnb.worker.running_wrappers import running_wrappers
 
 
 class Hello(NamedTuple):
     host: str
     pid: int
     spaces: Spaces
+    warnings: list[str]  # about the environment, from the first worker only
 
 
 class Worker:
@@ -55,10 +59,17 @@ class Worker:
         self._collector = Collector(
             config, first_episodes, attempt, self._activity, self._survived.append
         )
-        self._collector.build()
+        self._activity.note(Doing.BUILDING)
+        config.register_ids(replace=True)
+        modules = config.modules if worker == 0 else {}
+        imported = cache(lambda: module_state(modules))  # It keeps the state at its first call.
+        self._collector.build(imported)
         if "torch" in sys.modules:
             sys.modules["torch"].manual_seed(seed)
-        return Hello(socket.gethostname(), os.getpid(), _common_spaces(self._collector.players))
+        players = self._collector.players
+        warnings = stale_modules(modules, imported(), module_state(modules))
+        warnings += running_wrappers(players[0].env) if worker == 0 else ()
+        return Hello(socket.gethostname(), os.getpid(), _common_spaces(players), warnings)
 
     def probe(self, policy: bytes, observations: list[Any]) -> agreement.Answers:
         return agreement.answers(pickle.loads(policy), observations)
