@@ -25,8 +25,8 @@ _LEFT_OUT = ("env", "algorithm", "env_kwargs", "cluster", "files", "detach")
 def call(config: RunConfig, objects: Mapping[str, Any] | None = None) -> str:
     """The code for a run.
 
-    `objects` are those behind its pickles, where they are known: by "env", "env_kwargs", the name
-    of an algorithm's setting, or "callbacks 0" onwards.
+    `objects` are those behind its pickles, where they are known: by the name of an option or of an
+    algorithm's setting, and for a list like "callbacks 0" onwards.
     """
     writer = _Writer(objects or {})
     lines = [writer.env(config.env), writer.algorithm(config.algorithm)]
@@ -97,6 +97,8 @@ class _Writer:
         if code.pickled is None and role != "env":
             return repr(code.value)
         known = self._objects.get(role)
+        if isinstance(known, dict):  # typed into the form, and so of plain values
+            return repr(known)
         if known is not None and (text := variable_of(known) or self._partial(known)):
             return text
         # The code must fail to run rather than run with something else of the same name. That

@@ -123,7 +123,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         return {
             "env": self._environment.env.value,
             "algorithm": self._agent.algorithm,
-            "env_kwargs": self._environment.env_kwargs.value,
+            **self._environment.options,
             **self._training.options,
         }
 
@@ -189,9 +189,13 @@ def _config(given: dict[str, Any]) -> RunConfig:
 
 
 def _objects(given: dict[str, Any]) -> dict[str, Any]:
-    callbacks = {f"callbacks {place}": each for place, each in enumerate(given["callbacks"])}
+    listed = {
+        f"{name} {place}": each
+        for name in ("callbacks", "wrappers")
+        for place, each in enumerate(given[name])
+    }
     own = {name: getattr(given["algorithm"], name) for name in ("encoder", "learner")}
-    return {"env": given["env"], "env_kwargs": given["env_kwargs"], **own, **callbacks}
+    return {name: given[name] for name in ("env", "env_kwargs", "reset_options")} | own | listed
 
 
 def _compare_call(runs: list[Run]) -> str:

@@ -7,11 +7,12 @@ import gymnasium
 import ipywidgets
 
 from rlnb import envs
+from rlnb._util.wording import suggest
 from rlnb.algorithms.settings import serving
 from rlnb.api.check import ask_for_spaces, check
-from rlnb.config.env import pack_env
+from rlnb.config.env import check_wrappers, pack_env
 from rlnb.designer import form
-from rlnb.designer.variables import Named
+from rlnb.designer.variables import Named, namespace
 from rlnb.experiments.grouping import numbered
 from rlnb.policy.spaces import Space
 from rlnb.widgets.kernel import start_thread
@@ -38,7 +39,19 @@ class EnvironmentPage:
         self.env_kwargs = form.Field(
             "env_kwargs", "Its arguments, like g=9.81.", form.text_box(width=200), form.keywords
         )
-        self.fields = [self.env, self.env_kwargs]
+        wrappers = form.Field(
+            "wrappers",
+            "Names from the notebook or from gymnasium.wrappers, innermost first.",
+            form.text_box(width=200),
+            _wrappers,
+        )
+        reset_options = form.Field(
+            "reset_options",
+            "For every reset, like low=-0.1.",
+            form.text_box(width=200),
+            lambda typed: form.keywords(typed) or None,
+        )
+        self.fields = [self.env, self.env_kwargs, wrappers, reset_options]
         self._spaces, self._report = ipywidgets.HTML(), ipywidgets.HTML()
         rows = [field.widget for field in self.fields]
         self.widget = ipywidgets.VBox([*rows, self._spaces, self._report])
@@ -49,6 +62,10 @@ class EnvironmentPage:
     @property
     def choice(self) -> Named:
         return self._choices[self.env.entry.value]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {field.name: field.value for field in self.fields[1:]}
 
     def run_name(self, name: str) -> str:
         """What a run calls the chosen environment, which `train` would call `name`.
@@ -77,15 +94,16 @@ class EnvironmentPage:
     def _start_check(self, change: Any = None) -> None:
         self._latest = request = object()
         self._report.value = ""
-        self.env.read()
+        for field in self.fields:
+            field.read()
         if change:
             self._on_agents(None)
-        if self.env.value is None or self.env_kwargs.error:
+        if self.env.value is None or any(field.error for field in self.fields):
             hint = note("Choose an environment to begin.") if self.env.value is None else ""
             self._spaces.value = block(hint)
             return
         self._spaces.value = block(note("Building it in a worker…", "quiet"))
-        start_thread(self._check, request, self.env.value, {"env_kwargs": self.env_kwargs.value})
+        start_thread(self._check, request, self.env.value, self.options)
 
     def _check(self, request: object, env: Any, options: dict[str, Any]) -> None:
         try:
@@ -117,6 +135,16 @@ def _choices(given: Sequence[Any]) -> dict[str, Named]:
     ids = [name for name in sorted(gymnasium.registry, key=str.lower) if "GymV2" not in name]
     others = {**demos, **{name: name for name in ids}}
     return choices | {label: Named(env) for label, env in others.items() if label not in choices}
+
+
+def _wrappers(typed: str) -> list[Any]:
+    every = {**vars(gymnasium.wrappers), **namespace()}
+    known = {name: each for name, each in every.items() if callable(each)}
+    names = typed.replace(",", " ").split()
+    for name in names:
+        if name not in known:
+            raise ValueError(f"There is no wrapper {name!r}. {suggest(name, known, most=3)}")
+    return check_wrappers([known[name] for name in names])
 
 
 def _spaces_html(spaces: list[Space], agents: list[str]) -> str:

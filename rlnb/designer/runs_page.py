@@ -140,7 +140,15 @@ class RunsPage:
     def _watch(self) -> None:
         (run,) = self.selected
         policy, config = run.policy(self.which.value), RunConfig.read(control_of(run).store)
-        self._set_view(watch(policy, config.env.load(), env_kwargs=config.env_kwargs.load()))
+        config.for_workers().register_ids(replace=False)
+        player = watch(
+            policy,
+            config.env.load(),
+            env_kwargs=config.env_kwargs.load(),
+            wrappers=[code.load() for code in config.wrappers],
+            reset_options=config.reset_options.load() if config.reset_options else None,
+        )
+        self._set_view(player)
 
     def _export(self) -> str:
         (run,) = self.selected

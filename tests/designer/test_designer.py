@@ -3,6 +3,7 @@
 import dataclasses
 import re
 
+import gymnasium as gym
 import ipywidgets
 import pytest
 from support.browser import until
@@ -66,6 +67,7 @@ def test_each_agent_has_all_its_settings_with_their_help(designer, name):
 
 def test_the_form_becomes_the_call(designer, monkeypatch):
     fill(designer, environment="Pendulum-v1", env_kwargs="g=3.5", agent="TD3")
+    fill(designer, wrappers="Autoreset", reset_options="x_init=0.5")
     until(lambda: "ready to train" in words(designer))
     assert find(designer, "agent").options == ("PPO", "A2C", "DDPG", "TD3", "SAC")
     assert "Box(-2.0, 2.0, (1,), float32)" in words(designer)
@@ -78,6 +80,8 @@ def test_the_form_becomes_the_call(designer, monkeypatch):
         rlnb.TD3(learning_rate=3e-5, hidden=(32,), noise="ou", normalize=True),
         {
             "env_kwargs": {"g": 3.5},
+            "wrappers": [gym.wrappers.Autoreset],
+            "reset_options": {"x_init": 0.5},
             "steps": 12_000,
             "seed": 7,
             "n_envs": 9,
@@ -107,6 +111,7 @@ def test_long_env_kwargs_are_shown_whole(designer, monkeypatch):
         ("learner", "Mine", 1, "defines no &#x27;Mine"),
         ("steps", "1.5", 2, "whole number"),
         ("track", "cost:total", 2, "is not known"),
+        ("wrappers", "ClipActoin", 0, "ClipAction"),
         ("env_kwargs", "g=open('x', 'w')", 0, "plain values"),
     ],
 )
