@@ -38,8 +38,9 @@ class DQNLearner(OffPolicyLearner[DQN]):
 
     def critic_loss(self, batch: Batch) -> Loss:
         """The loss for `self.critic`, and numbers for `run.updates`. Override it to change it."""
-        values = self.action_values(batch.observations, batch.actions)
-        return torch.nn.functional.huber_loss(values, self.targets(batch), delta=self._unit), {}
+        values, targets = self.action_values(batch.observations, batch.actions), self.targets(batch)
+        losses = torch.nn.functional.huber_loss(values, targets, reduction="none", delta=self._unit)
+        return (self.importance_weights(batch, values - targets) * losses).mean(), {}
 
     def update_networks(self, batch: Batch) -> None:
         self.descend("critic", batch)

@@ -33,14 +33,29 @@ def _tapes(networks: Iterable[Any]) -> list[Tape]:
     return [Tape(network) for network in networks]
 
 
-def _regress(critics: list[Tape], targets: Array, unit: float, *inputs: Array) -> Statistics:
+def _weighted(learner: Any, batch: Batch, errors: Array, slopes: Array) -> Array:
+    """The slopes times `importance_weights`."""
+    if not (priorities := getattr(learner, "_priorities", None)):
+        return slopes
+    priorities.report(errors)
+    return slopes * batch.weights
+
+
+def _regress(
+    learner: BaseLearner[Any],
+    batch: Batch,
+    critics: list[Tape],
+    targets: Array,
+    actions: Array = None,
+) -> Statistics:
     """Half the mean squared error of each critic, summed."""
     loss = 0.0
     for critic in critics:
-        errors = critic.forward(*inputs) - targets
-        loss += 0.5 * np.vdot(errors, errors) / len(targets)
-        critic.backward(errors / len(targets))
-    return {"critic_loss": float(loss) * unit**2}
+        errors = critic.forward(batch.observations, actions) - targets
+        slopes = _weighted(learner, batch, errors, errors) / len(targets)
+        loss += 0.5 * np.vdot(slopes, errors)
+        critic.backward(slopes)
+    return {"critic_loss": float(loss) * learner._unit**2}
 
 
 def _lowest(critics: list[Tape], observations: Array, actions: Array) -> Array:
@@ -63,7 +78,7 @@ class _OnPolicy:
             self.actor = self._gaussian
 
     def critic(self, batch: Batch) -> Statistics:
-        return _regress([self._critic], batch.returns, 1.0, batch.observations)
+        return _regress(self._learner, batch, [self._critic], batch.returns)
 
     def _categorical(self, batch: Batch) -> Statistics:
         logs = self._actor.forward(batch.observations)
@@ -137,7 +152,7 @@ class _SAC:
         value = _lowest(self._targets, batch.next_observations, actions)
         unit, temperature = self._learner._unit, self._learner.temperature / self._learner._unit
         targets = batch.rewards / unit + batch.discounts * (value - temperature * log_probs)
-        return _regress(self._critics, targets, unit, batch.observations, batch.actions.T)
+        return _regress(self._learner, batch, self._critics, targets, batch.actions.T)
 
     def actor(self, batch: Batch) -> Statistics:
         actions, log_probs, offset, free = self._sample(batch.observations)
@@ -166,8 +181,8 @@ class _Deterministic:
         actions = np.tanh(self._target_actor.forward(batch.next_observations))
         actions += self._learner._target_noise(len(batch.rewards)).T
         value = _lowest(self._targets, batch.next_observations, actions.clip(-1, 1))
-        targets = batch.rewards / (unit := self._learner._unit) + batch.discounts * value
-        return _regress(self._critics, targets, unit, batch.observations, batch.actions.T)
+        targets = batch.rewards / self._learner._unit + batch.discounts * value
+        return _regress(self._learner, batch, self._critics, targets, batch.actions.T)
 
     def actor(self, batch: Batch) -> Statistics:
         actions = np.tanh(self._actor.forward(batch.observations))
@@ -191,11 +206,9 @@ class _DQN:
         errors = values[taken] - (batch.rewards / unit + batch.discounts * value)
         huber_slope = np.minimum(np.maximum(errors, -1), 1)
         gradient = np.zeros_like(values)
-        gradient[taken] = huber_slope / size
+        gradient[taken] = slopes = _weighted(self._learner, batch, errors, huber_slope) / size
         self._critic.backward(gradient)
-        return {
-            "critic_loss": float(np.dot(huber_slope, errors - 0.5 * huber_slope)) / size * unit**2
-        }
+        return {"critic_loss": float(np.dot(slopes, errors - 0.5 * huber_slope)) * unit**2}
 
 
 _WRITTEN: dict[type, Any] = {

@@ -1,15 +1,20 @@
 """What all learners from replay share: the buffer, its batches and the pace of updates."""
 
-from typing import TypeVar
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rlnb.algorithms.batch import Batch
-from rlnb.algorithms.core import Replay, Task
-from rlnb.algorithms.learner import BaseLearner
+from rlnb.algorithms.core import Arrays, Replay, Task
+from rlnb.algorithms.learner import BaseLearner, schedule
 from rlnb.algorithms.networks import Critics
+from rlnb.algorithms.priorities import FIRST_BETA, Priorities
 from rlnb.algorithms.replay import ReplayBuffer
 from rlnb.algorithms.settings import OffPolicy
+from rlnb.algorithms.state import to_array
 from rlnb.policy.actions import Choices
 from rlnb.policy.experience import Experience
 from rlnb.policy.exploration import Head
@@ -30,6 +35,8 @@ class OffPolicyLearner(BaseLearner[Settings]):
         choice = np.zeros(self._actions.size, "i8" if isinstance(self._actions, Choices) else "f4")
         capacity = min(settings.buffer_size, task.steps)
         self._replay = ReplayBuffer(capacity, self._layout.empty(), choice, settings.gamma)
+        self._priorities = Priorities(capacity) if settings.prioritized else None
+        self._saved_priorities: np.ndarray | None = None  # until the buffer has been restored
         self._pending_updates: float
         self.add_state("_pending_updates", 0.0)  # the fraction that the last round left over
 
@@ -41,6 +48,26 @@ class OffPolicyLearner(BaseLearner[Settings]):
             for _ in range(count)
         )
 
+    def importance_weights(self, batch: Batch, errors: Tensor) -> Tensor | float:
+        """What to multiply each transition's loss by, which is 1 without `prioritized`.
+
+        Args:
+            errors: Values minus targets, (batch,) or (critics, batch). They become the priorities.
+        """
+        if self._priorities:
+            self._priorities.report(to_array(torch.atleast_2d(errors)[-1]) / self._unit)
+        return batch.weights if self._priorities else 1.0
+
+    def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:
+        values, arrays = super().checkpoint_state()
+        if self._priorities:
+            arrays["state._priorities"] = self._priorities.saved(self._replay)
+        return values, arrays
+
+    def restore_state(self, values: dict[str, Any], arrays: Arrays) -> None:
+        super().restore_state(values, arrays)
+        self._saved_priorities = arrays.get("state._priorities")
+
     def checkpointed_replay(self) -> Replay:
         return self._replay
 
@@ -50,17 +77,33 @@ class OffPolicyLearner(BaseLearner[Settings]):
         return self._normalizer.reward_scale if self._task.format > 1 else 1.0
 
     def _learn(self, experience: Experience) -> None:
+        if self._priorities and self._saved_priorities is not None:
+            self._priorities.restore(self._replay, self._saved_priorities)
+        self._saved_priorities = None
         self._replay.add(experience)
         self._normalizer.observe(experience)
         counted = min(experience.size, max(0, self.steps - self.settings.learning_starts))
         owed = self._pending_updates + counted * self.settings.updates_per_step
         due, self._pending_updates = divmod(owed, 1)
-        for _ in range(int(due)):
+        for batch in self._batches(int(due)):
             self.updates += 1
-            self.update_networks(self._sample_batch())
+            self.update_networks(batch)
+
+    def _batches(self, count: int) -> Iterator[Batch]:
+        if not self._priorities:
+            yield from (self._sample_batch() for _ in range(count))
+            return
+        self._priorities.admit(self._replay)
+        size, beta = self.settings.batch_size, schedule(FIRST_BETA, 1.0, self._progress)
+        for places, weights in self._priorities.batches(self._rng, count, size, beta):
+            fields = self._replay.transitions(places, self.settings.n_steps)
+            yield self._batch(fields | {"weights": weights})
 
     def _sample_batch(self) -> Batch:
-        fields = self._replay.sample(self._rng, self.settings.batch_size, self.settings.n_steps)
+        size, n_steps = self.settings.batch_size, self.settings.n_steps
+        return self._batch(self._replay.sample(self._rng, size, n_steps))
+
+    def _batch(self, fields: Arrays) -> Batch:
         fields["rewards"] = fields["rewards"] * (self._unit / self._normalizer.reward_scale)
         for name in ("observations", "next_observations"):
             fields[name] = self._inputs(fields[name])

@@ -42,10 +42,27 @@ def check_learner(algorithm: Algorithm) -> None:
                 f"learner defines {own}, which {base.__name__} never calls. {suggest(own, kept)} "
                 "If it is a helper, start its name with an underscore."
             )
+    if getattr(algorithm, "prioritized", False) and not _reports_errors(learner):
+        raise TypeError(
+            "prioritized=True needs each transition's error, and a loss that is weighted to match. "
+            "In the critic's loss, multiply by self.importance_weights(batch, errors) before you "
+            "take the mean."
+        )
     if missing := [name for name in _REQUIRED.get(base, ()) if name in kept]:
         raise TypeError(
             f"learner must define {listing(missing)}. See rlnb.learners.{base.__name__}."
         )
+
+
+def _reports_errors(learner: type) -> bool:
+    """Whether `importance_weights` is called, be it through `super().critic_loss`."""
+    for kind in learner.__mro__:
+        mentions = set().union(*map(_mentions, vars(kind).values()))
+        if "importance_weights" in mentions:
+            return True
+        if "critic_loss" in vars(kind) and "super" not in _mentions(vars(kind)["critic_loss"]):
+            break
+    return False
 
 
 def _reached(learner: type, built_in: type) -> set[str]:

@@ -67,9 +67,11 @@ class ReplayBuffer:
         self._append({name: flat(array) for name, array in rows.items()})
 
     def sample(self, rng: np.random.Generator, count: int, n_steps: int) -> Arrays:
-        """Transitions of up to `n_steps` each. They are shorter where the episode is."""
-        arrays = self._arrays
-        last = places = rng.integers(self.first, self.stop, count) % self.capacity
+        return self.transitions(rng.integers(self.first, self.stop, count) % self.capacity, n_steps)
+
+    def transitions(self, places: np.ndarray, n_steps: int) -> Arrays:
+        """Up to `n_steps` from each of these places. They are fewer where the episode ends."""
+        arrays, last = self._arrays, places
         rewards, discounts = arrays["rewards"][places], arrays["discounts"][places]
         for _ in range(n_steps - 1):
             goes_on = (offsets := self._following[last]) > 0

@@ -266,6 +266,11 @@ class OffPolicy(Algorithm):
     tau: float = setting(
         default=0.005, check=positive_share, help="How far a target network moves in an update."
     )
+    prioritized: bool = setting(
+        default=False,
+        check=flag,
+        help="Replay transitions more often the larger their error is. For rare rewards.",
+    )
 
 
 @settings_class

@@ -24,6 +24,8 @@ CASES = [
     (rlnb.DDPG(**OFF), BOX),
     (rlnb.TD3(**OFF, target_policy_noise=2.0, target_noise_clip=1.5), BOX),
     (rlnb.SAC(**OFF), BOX),
+    *[(kind(**OFF, prioritized=True), BOX) for kind in (rlnb.SAC, rlnb.TD3)],
+    (rlnb.DQN(**OFF, prioritized=True), CHOICE),
     (rlnb.SAC(**OFF, ent_coef=0.3, hidden=()), BOX),
     (rlnb.SAC(**OFF, hidden=(7, 9, 5), normalize=True), BOX),
     (rlnb.SAC(**OFF, layer_norm=True, hidden=(6,), critic_hidden=(7, 7)), BOX),
