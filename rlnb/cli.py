@@ -1,4 +1,4 @@
-"""The command line: rlnb train, status, stop, resume and plot."""
+"""The command line: rlnb train, status, stop, resume, plot and export."""
 
 import argparse
 import os
@@ -9,9 +9,11 @@ from typing import Any
 
 import rlnb
 from rlnb._util.arguments import choice, literal
+from rlnb._util.wording import listing
 from rlnb.api.run import control_of
 from rlnb.config.algorithm import as_algorithm
 from rlnb.config.options import OPTIONS
+from rlnb.policy.export import FORMATS
 from rlnb.store.code import import_object
 
 EXIT_CODES = """exit codes:
@@ -45,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=rlnb.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     made = {}
-    for action in (_train, _status, _stop, _resume, _plot):
+    for action in (_train, _status, _stop, _resume, _plot, _export):
         name, text = action.__name__[1:], action.__doc__
         made[name] = command = commands.add_parser(name, help=text, description=text, **style)
         command.set_defaults(action=action)
@@ -68,6 +70,11 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", help="a .png, .pdf or .svg file (default: plot.png in the run)"
     )
     _add_list(plot, "--panel", "NAME", "a statistic to draw, in place of the usual panels")
+    export = made["export"]
+    export.epilog = "A policy file may stand in place of the folder.\n\n" + EXIT_CODES
+    text = f"a {listing(FORMATS, 'or')} file; may be repeated"
+    export.add_argument("-o", "--output", action="append", required=True, help=text)
+    export.add_argument("--which", help="last (the default), best, or the step of a kept policy")
     return parser
 
 
@@ -139,6 +146,21 @@ def _plot(arguments: argparse.Namespace) -> int:
     output = arguments.output or run.folder / "plot.png"
     run.plot(arguments.panel).savefig(output, dpi=150)
     print(output)
+    return 0
+
+
+def _export(arguments: argparse.Namespace) -> int:
+    """Write a run's policy as C, an FMU, ONNX, MATLAB or Python."""
+    if not os.path.isfile(arguments.folder or ""):
+        policy = rlnb.open_run(arguments.folder).policy(_value(arguments.which or "last"))
+    elif arguments.which:
+        raise ValueError(
+            f"--which chooses among a run's policies, but {arguments.folder} is a file."
+        )
+    else:
+        policy = rlnb.load_policy(arguments.folder)
+    for output in arguments.output:
+        print(*policy.export(output), sep="\n")
     return 0
 
 

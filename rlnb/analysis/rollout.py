@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rlnb.config.env import check_reset_options
-from rlnb.envs.labels import Labels, element_names, labels_of, named_values_of
+from rlnb.envs.labels import labels_of, named_values_of
 from rlnb.envs.plant import Plant
+from rlnb.policy.labels import Labels, element_names
 from rlnb.worker.controller import action_from, reset_controller
 from rlnb.worker.env_factory import reset_env
 

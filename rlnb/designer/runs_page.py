@@ -2,6 +2,7 @@
 
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -10,10 +11,12 @@ from typing import Any
 
 import ipywidgets
 
+from rlnb._util.wording import listing
 from rlnb.api.run import Run, control_of, list_runs
 from rlnb.config.run import RunConfig
 from rlnb.designer.comparison import ComparisonView, by_environment
 from rlnb.experiments.grouping import Group, group
+from rlnb.policy.export.interface import identifier
 from rlnb.store.folder import ENDED
 from rlnb.widgets.controls import ROW, button
 from rlnb.widgets.dashboard import Dashboard
@@ -26,6 +29,14 @@ from rlnb.widgets.summary import algorithm_name
 TICK = 1.0  # seconds between looks at the runs that are going
 
 _HINT = "Click a run to see it. Ctrl-click or Shift-click several to compare them."
+_FORMATS = {
+    "for rlnb": (".safetensors",),
+    "as C": (".c", ".h"),
+    "as FMU": (".fmu",),
+    "for MATLAB": (".mat", ".m"),
+    "as ONNX": (".onnx",),
+    "as Python": (".py",),
+}
 
 
 class RunsPage:
@@ -43,13 +54,15 @@ class RunsPage:
         self.which = ipywidgets.Dropdown(
             options=[("last policy", "last"), ("best policy", "best")], layout={"width": "104px"}
         )
+        self.format = ipywidgets.Dropdown(options=_FORMATS, layout={"width": "112px"})
         self._buttons = [
             button("Progress", "line-chart", lambda: attempt(self._show_selected)),
             button("Compare all", "clone", lambda: attempt(self._compare_all)),
             button("Watch", "film", lambda: attempt(self._watch, "Playing an episode…")),
-            button("Export", "download", lambda: attempt(self._export)),
+            button("Export", "download", lambda: attempt(self._export, "Exporting…")),
         ]
-        row = [*self._buttons[:2], self.which, *self._buttons[2:]]
+        export = ipywidgets.HBox([self._buttons[3], self.format])  # The two wrap as one.
+        row = [*self._buttons[:2], self.which, self._buttons[2], export]
         self._hint, self._view = ipywidgets.HTML(), ipywidgets.VBox(layout={"margin": "8px 0 0"})
         buttons = ipywidgets.Box(row, layout=ROW)
         self.widget = ipywidgets.VBox([self._hint, self.list, buttons, self._view])
@@ -114,7 +127,7 @@ class RunsPage:
     def _enable(self) -> None:
         progress, compare, *of_one = self._buttons
         progress.disabled, compare.disabled = not self.list.value, len(self.list.options) < 2
-        for widget in (*of_one, self.which):
+        for widget in (*of_one, self.which, self.format):
             widget.disabled = len(self.list.value) != 1
 
     def _set_view(self, *widgets: Any, closers: Sequence[Callable[[], None]] = ()) -> None:
@@ -152,9 +165,16 @@ class RunsPage:
 
     def _export(self) -> str:
         (run,) = self.selected
-        (path,) = unused_paths(f"{run.folder.name}-{self.which.value}", ".safetensors")
-        run.policy(self.which.value).save(path)
-        return f"Saved. Load it with: policy = rlnb.load_policy({path.as_posix()!r})"
+        name, suffixes = f"{run.folder.name}-{self.which.value}", self.format.value
+        policy = run.policy(self.which.value)
+        if suffixes == _FORMATS["for rlnb"]:
+            (path,) = unused_paths(name, *suffixes)
+            policy.save(path)
+            return f"Saved. Load it with: policy = rlnb.load_policy({path.as_posix()!r})"
+        with warnings.catch_warnings(record=True) as caught:  # A button's warnings reach nobody.
+            warnings.simplefilter("always", UserWarning)
+            paths = policy.export(unused_paths(identifier(name), *suffixes, joint="_")[0])
+        return " ".join([f"Wrote {listing(paths)}.", *(str(each.message) for each in caught)])
 
 
 def _discard(closers: Sequence[Callable[[], None]], widgets: Sequence[Any]) -> None:

@@ -15,9 +15,9 @@ from rlnb.envs.arguments import LARGEST, Array, choice_rows, limit_pairs, vector
 from rlnb.envs.fmu_description import NOT_NUMBERS, Description, Variable, describe
 from rlnb.envs.fmu_session import Session
 from rlnb.envs.fmu_unit import UnitError, Values
-from rlnb.envs.labels import element_names
 from rlnb.envs.plant import Hook, Plant
 from rlnb.envs.signals import SignalSource, draw, prepare, values_at
+from rlnb.policy.labels import element_names
 
 Outputs = dict[str, Any]
 StartValues = Mapping[str, Any]

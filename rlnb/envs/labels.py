@@ -12,27 +12,14 @@ All are optional. `ODEEnv` and `FMUEnv` have them, and `labels_of` reads them.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-
-@dataclass(frozen=True)
-class Labels:
-    """What an environment tells of itself, as plain values. What it does not tell is empty."""
-
-    sample_time: float | None = None
-    observation_names: tuple[str, ...] = ()
-    action_names: tuple[str, ...] = ()
-    action_choices: tuple[tuple[float, ...], ...] = ()  # a row for each choice
-    units: dict[str, str] = field(default_factory=dict)
-
-    def unit(self, name: str) -> str:
-        """The unit of a name, or "". An array's unit serves its elements, such as `x[1]`."""
-        return self.units.get(name) or self.units.get(name.partition("[")[0], "")
+from rlnb.policy.labels import Labels
 
 
 def labels_of(env: Any) -> Labels:
@@ -61,19 +48,13 @@ def named_values_of(env: Any) -> dict[str, Any]:
     return dict(named_values()) if callable(named_values) else {}
 
 
-def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    """A name for each element, row by row. Indices count from 1, as in FMI, Modelica and MATLAB."""
-    if not shape:
-        return [name]
-    return [f"{name}[{','.join(str(i + 1) for i in index)}]" for index in np.ndindex(shape)]
-
-
 def _find(env: Any, name: str, space: str | None = None) -> Any:
     """The outermost such attribute, unless a wrapper on the way changes the values in `space`."""
     changes = gym.ActionWrapper if space == "action_space" else gym.ObservationWrapper
     for layer in _layers(env):
-        if (value := getattr(layer, name, None)) is not None:
-            return value
+        with suppress(Exception):  # A property of that name may fail, as before the first reset.
+            if (value := getattr(layer, name)) is not None:
+                return value
         if space and isinstance(layer, gym.Wrapper):
             same_space = getattr(layer, space) is getattr(layer.env, space)
             if isinstance(layer, changes) or not same_space:

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from rlnb._util.arguments import number, whole
 from rlnb._util.wording import listing, suggest
 from rlnb.envs.arguments import LARGEST, Array, choice_rows, limit_pairs, names_for, vector
-from rlnb.envs.labels import Labels
 from rlnb.envs.signals import Signals, SignalSource, checked, draw, prepare, values_at
+from rlnb.policy.labels import Labels, pending_names
 from rlnb.policy.spaces import ABSURD
 
 State = TypeVar("State")
@@ -129,11 +129,7 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
     ) -> None:
         """Set the attributes that `labels_of` reads."""
         self.action_names = names_for("action", actions, self._held.size)
-        pending = {
-            f"{name}_pending_{place + 1}": name
-            for place in range(self.delay)
-            for name in self.action_names
-        }
+        pending = pending_names(self.action_names, self.delay)
         if observations is None and self._observe is None:
             observations = states
         seen = names_for("observation", observations, self._size - self.delay * self._held.size)

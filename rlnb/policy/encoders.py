@@ -72,7 +72,7 @@ def in_numpy(
 
 def _shaped(inputs: Tensor, part: Part) -> Tensor:
     flat = inputs[:, part.place]
-    return flat if part.kind == "choice" else flat.reshape(len(inputs), *part.shape)
+    return flat if part.kind == "choice" else flat.reshape(-1, *part.shape)
 
 
 class _Custom(nn.Module):
@@ -119,7 +119,7 @@ def _channels_first(images: Tensor, part: Part) -> Tensor:
     if images.ndim == 3:
         return images[:, None]
     if part.channels == "last":
-        images = images.movedim(-1, -3)
+        images = images.movedim(images.ndim - 1, images.ndim - 3)  # ONNX takes no negative axes
     return images.flatten(1, -3)
 
 

@@ -11,6 +11,7 @@ from rlnb._legacy.formats import upgrade_policy
 from rlnb.policy import layers, spaces
 from rlnb.policy.actions import actions_of
 from rlnb.policy.exploration import HEADS
+from rlnb.policy.labels import Labels
 from rlnb.policy.observations import Layout, Scaling
 from rlnb.policy.reading import Reading, reading_of_format_1
 from rlnb.policy.spec import Encoder, PolicySpec
@@ -33,6 +34,8 @@ def contents(policy: PolicySpec) -> tuple[dict[str, Any], Arrays]:
         "exploration": asdict(policy.head),  # type: ignore[call-overload]
         "encoder": encoder and ("custom" if encoder.factory else "cnn"),
         "gamma": policy.gamma,
+        "labels": asdict(policy.labels),
+        "origin": policy.origin,
     }
     arrays: Arrays = {}
     for number, (_, weights, biases) in enumerate(policy.layers):
@@ -83,17 +86,22 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> PolicySpec:
     read = description.get("reading") or reading_of_format_1(seen)._asdict()
     action_space = spaces.build(description["action_space"])
     factory = arrays["encoder_pickle"].tobytes() if "encoder_pickle" in arrays else None
-    exploration = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in description["exploration"].items()
-    }
     return PolicySpec(
         Layout(seen, Reading(read["precision"], tuple(read["channels"]))),
         Scaling(**under("scaling.")) if under("scaling.") else None,
         Encoder(factory, under("encoder.")) if description["encoder"] else None,
         tuple(layer(*numbered) for numbered in enumerate(description["layers"])),
-        HEADS[description["head"]](**exploration),
+        HEADS[description["head"]](**_with_tuples(description["exploration"])),
         actions_of(action_space),
         action_space,
         description["gamma"],
+        Labels(**_with_tuples(description.get("labels", {}))),
+        description.get("origin", ""),
     )
+
+
+def _with_tuples(value: Any) -> Any:
+    """JSON has made lists of them."""
+    if isinstance(value, dict):
+        return {name: _with_tuples(item) for name, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -1,6 +1,9 @@
 """`Policy`: a trained policy in the user's hands."""
 
+import dataclasses
 import os
+import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +12,13 @@ import numpy as np
 from rlnb._legacy.formats import pickled_policy
 from rlnb.policy import file
 from rlnb.policy.actor import act_once
+from rlnb.policy.export import FORMATS, export
 from rlnb.policy.layers import Layer
 from rlnb.policy.observations import Layout
 from rlnb.policy.reading import reading_of_format_1
 from rlnb.policy.spaces import Space
 from rlnb.policy.spec import PolicySpec
-from rlnb.store.files import replace
+from rlnb.store.files import read_json, replace
 
 if TYPE_CHECKING:
     import torch
@@ -67,6 +71,20 @@ class Policy:
         target = Path(path).expanduser()
         target.parent.mkdir(parents=True, exist_ok=True)
         replace(target, file.to_bytes(self.spec))
+        if target.suffix.lower() in FORMATS:
+            warnings.warn(
+                f"Despite its name, {target.name} is a safetensors file for rlnb.load_policy. For "
+                f"a real {target.suffix} file, use policy.export({str(path)!r}).",
+                stacklevel=2,
+            )
+
+    def export(self, path: str | os.PathLike[str]) -> list[Path]:
+        """Write the policy for use without rlnb, and return the paths written.
+
+        The suffix chooses the format: `.c` (with its `.h`), `.fmu`, `.onnx`, `.mat` (with its `.m`)
+        or `.py`. Each takes raw observations and gives the deterministic, legal action.
+        """
+        return export(self.spec, path)
 
     def to_torch(self) -> "torch.nn.Module":
         """A module from a batch of raw observations to their deterministic, legal actions.
@@ -99,4 +117,16 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     path = Path(path).expanduser()
     if path.is_dir():
         raise ValueError(f"{path} is a folder. For a run, use rlnb.open_run(folder).policy().")
-    return Policy(file.from_bytes(path.read_bytes(), str(path)))
+    spec = file.from_bytes(path.read_bytes(), str(path))
+    return Policy(dataclasses.replace(spec, origin=spec.origin or _origin(path.resolve())))
+
+
+def _origin(path: Path) -> str:
+    """A run's own files do not name it, so that they depend on the seed alone, and it may move."""
+    run = path.parent.parent
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if path.parent.name == "policies":
+            settings = read_json(run / "settings.json")
+            agent, env = settings["algorithm"]["name"].upper(), settings["env"]["name"]
+            return f"{run.name}, {path.stem} policy ({agent} on {env}, seed {settings['seed']})"
+    return ""

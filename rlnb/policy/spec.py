@@ -1,7 +1,7 @@
 """`PolicySpec`: everything that decides an action, as one value that travels whole."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from rlnb.policy.actions import Actions
 from rlnb.policy.exploration import Head
+from rlnb.policy.labels import Labels
 from rlnb.policy.layers import Layer, forward
 from rlnb.policy.observations import Layout, Scaling
 from rlnb.policy.spaces import Space
@@ -34,6 +35,8 @@ class PolicySpec:
     actions: Actions
     action_space: Space
     gamma: float  # what `evaluate` discounts by
+    labels: Labels = field(default_factory=Labels)
+    origin: str = ""  # the run that it came from, in words
 
     def outputs(self, rows: np.ndarray) -> np.ndarray:
         """The network's outputs for observations that are rows of the layout."""

@@ -1,5 +1,6 @@
 """A policy as one torch module, to differentiate, trace or export."""
 
+from types import GenericAlias
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,25 @@ class TorchPolicy(nn.Module):
         )
         if self.scales:
             mean, std, limit = map(self.get_buffer, ("mean", "std", "limit"))
-            vectors = ((x[:, : len(mean)] - mean) / std).clamp(-limit, limit)
-            x = torch.cat([vectors, x[:, len(mean) :]], dim=1)
+            vectors = ((x[:, : self.layout.floats] - mean) / std).clamp(-limit, limit)
+            x = torch.cat([vectors, x[:, self.layout.floats :]], dim=1)
         outputs = self.layers(self.encoder(x.float()) if self.encoder else x.float())
         actions = self._legal(outputs).reshape(-1, *self.actions.shape)
         return actions.to(getattr(torch, self.actions.dtype.name))
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """`torch.jit.script` gets a trace, since it cannot compile layouts or most encoders."""
+        example = self.layout.nest(lambda part: _example(part, self.precision))
+        Nest = _script_type(example)
+
+        class Traced(nn.Module):
+            def forward(self, observations: Nest) -> Tensor:  # type: ignore[valid-type]
+                # TorchScript finds a local type only if the body names it too.
+                return self.policy(torch.jit.annotate(Nest, observations))  # type: ignore
+
+        traced = Traced()
+        traced.policy = torch.jit.trace(self, (example,))  # type: ignore[no-untyped-call]
+        return traced
 
     def _legal(self, outputs: Tensor) -> Tensor:
         if not isinstance(self.actions, Ranges):
@@ -52,10 +67,29 @@ class TorchPolicy(nn.Module):
         return (values if self.actions.dtype.kind == "f" else values.round()).clamp(low, high)
 
 
+def _example(part: Part, precision: torch.dtype) -> Tensor:
+    values = np.zeros(part.shape) if part.starts is None else part.starts.reshape(part.shape)
+    return torch.tensor(np.stack([values, values])).to(precision)
+
+
+def _script_type(nest: Any) -> Any:
+    if isinstance(nest, tuple):
+        return GenericAlias(tuple, tuple(map(_script_type, nest)))
+    if not isinstance(nest, dict):
+        return Tensor
+    if len(types := set(map(_script_type, nest.values()))) > 1:
+        raise TypeError(
+            "TorchScript has no type for a Dict observation that holds both arrays and nests of "
+            "them. Use the module as it is, or policy.export('policy.onnx')."
+        )
+    return GenericAlias(dict, (str, *types))
+
+
 def _flat(part: Part, values: Any, precision: torch.dtype) -> Tensor:
-    flat = torch.as_tensor(values).reshape(-1, int(np.prod(part.shape)))
+    tensor = values if isinstance(values, Tensor) else torch.as_tensor(values)  # a trace would warn
+    flat = tensor.reshape(-1, int(np.prod(part.shape)))
     if part.counts is None or part.starts is None:
         return flat.to(precision) / (255 if part.kind == "image" else 1)
-    columns = zip(flat.long().T, part.counts.tolist(), part.starts.tolist(), strict=True)
-    hot = [nn.functional.one_hot(column - start, count) for column, count, start in columns]
+    columns = enumerate(zip(part.counts.tolist(), part.starts.tolist(), strict=True))
+    hot = [nn.functional.one_hot(flat[:, i].long() - start, n) for i, (n, start) in columns]
     return torch.cat(hot, dim=1).to(precision)

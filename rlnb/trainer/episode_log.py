@@ -1,5 +1,6 @@
 """What a run has to show: rows in its tables, verdicts of its rules, and policies on disk."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Sequence
 from statistics import fmean
@@ -12,6 +13,7 @@ from rlnb.analysis.evaluate import episode_row
 from rlnb.config.run import RunConfig
 from rlnb.policy.experience import Experience
 from rlnb.policy.file import to_bytes
+from rlnb.policy.labels import Labels
 from rlnb.policy.spaces import Unfit
 from rlnb.policy.spec import PolicySpec
 from rlnb.stats.recorder import TRACK_PATIENCE, unknown_track
@@ -34,6 +36,7 @@ class EpisodeLog:
     ) -> None:
         self.verdict = ""  # of the stop rule that holds
         self.longest = 0
+        self.labels = Labels()  # of the environment, for the policy files
         self._folder, self._tables, self._status = folder, tables, status
         self._rules, self._eval_episodes = Rules(config), config.eval_episodes
         self._names: dict[str, None] = {}
@@ -146,7 +149,8 @@ class EpisodeLog:
         kept = any(name != "best" for name in self._unsaved)
         if now or kept or time.monotonic() - self._saved_at >= _SAVE_SECONDS:
             for name, policy in {**self._unsaved, "last": last}.items():
-                replace(self._folder.policy_path(name), to_bytes(policy))
+                labelled = dataclasses.replace(policy, labels=self.labels)
+                replace(self._folder.policy_path(name), to_bytes(labelled))
             self._unsaved, self._saved_at = {}, time.monotonic()
 
     def state(self) -> dict[str, Any]:

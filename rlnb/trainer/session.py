@@ -104,6 +104,7 @@ class _Session:
         check_same_spaces(spaces, found, "the checkpoint", "the environment")
         learner = self._learner(spaces)
         episodes = EpisodeLog(self._folder, tables, status, config)
+        episodes.labels = hello.labels
         if saved:
             checkpointer.restore(learner)
             episodes.restore(saved["ledger"])

@@ -194,8 +194,8 @@ def picture_widget() -> ipywidgets.Image:
     return ipywidgets.Image(format="png", layout=layout).add_class("rlnb-picture")
 
 
-def unused_paths(name: str, *suffixes: str) -> list[Path]:
+def unused_paths(name: str, *suffixes: str, joint: str = "-") -> list[Path]:
     """A path for each suffix, with a number after the name if one of them is taken."""
-    stems = (name if number == 1 else f"{name}-{number}" for number in count(1))
+    stems = (name if number == 1 else f"{name}{joint}{number}" for number in count(1))
     choices = ([Path(stem + suffix) for suffix in suffixes] for stem in stems)
     return next(paths for paths in choices if not any(path.exists() for path in paths))

@@ -18,6 +18,8 @@ import numpy as np
 
 from rlnb._util import messages
 from rlnb._util.processes import import_from
+from rlnb.envs.labels import labels_of
+from rlnb.policy.labels import Labels
 from rlnb.policy.spaces import difference, in_float32
 from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Failure
@@ -36,6 +38,7 @@ class Hello(NamedTuple):
     pid: int
     spaces: Spaces
     warnings: list[str]  # about the environment, from the first worker only
+    labels: Labels
 
 
 class Worker:
@@ -69,7 +72,8 @@ class Worker:
         players = self._collector.players
         warnings = stale_modules(modules, imported(), module_state(modules))
         warnings += running_wrappers(players[0].env) if worker == 0 else ()
-        return Hello(socket.gethostname(), os.getpid(), _common_spaces(players), warnings)
+        spaces, labels = _common_spaces(players), labels_of(players[0].env)
+        return Hello(socket.gethostname(), os.getpid(), spaces, warnings, labels)
 
     def probe(self, policy: bytes, observations: list[Any]) -> agreement.Answers:
         return agreement.answers(pickle.loads(policy), observations)

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rlnb.envs import ODEEnv
-from rlnb.envs.labels import Labels, labels_of
+from rlnb.envs.labels import labels_of
+from rlnb.policy.labels import Labels
 
 
 def lag(t, state, action):

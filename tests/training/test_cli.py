@@ -56,7 +56,7 @@ def test_a_mistake_exits_with_2(capsys, command, message):
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("command", ["train", "status", "stop", "resume", "plot"])
+@pytest.mark.parametrize("command", ["train", "status", "stop", "resume", "plot", "export"])
 def test_help(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])

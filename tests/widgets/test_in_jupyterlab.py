@@ -177,6 +177,11 @@ def test_from_an_environment_to_the_trained_agent_and_the_code_that_repeats_it(o
     expect(designer).to_contain_text("rlnb.load_policy(")
     (exported,) = notebook.path.parent.glob("*.safetensors")
     assert rlnb.load_policy(exported).action_space.shape == (1,)
+    designer.locator("select", has_text="for MATLAB").select_option("for MATLAB")
+    for ending in ("_last.m.", "_last_2.m."):
+        press("Export")
+        expect(designer).to_contain_text(ending)
+    assert len(list(notebook.path.parent.glob("*.m*"))) == 4
 
     press("Watch")
     expect(designer.locator(".rlnb-player img")).to_be_visible()

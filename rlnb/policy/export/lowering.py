@@ -1,0 +1,107 @@
+"""From a raw observation to a legal action, as a `Program`.
+
+The scaling and the layers are the policy's own NumPy code, run on a `Value`. So a new kind of layer
+needs nothing here. A new head needs an entry in `BEST`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlnb.policy.actions import Actions, Choices
+from rlnb.policy.exploration import Categorical, Gaussian, Greedy, Head, Noisy, Squashed, groups
+from rlnb.policy.export.program import Program, Value
+from rlnb.policy.layers import FORWARD, Array
+from rlnb.policy.observations import Layout, Part
+from rlnb.policy.reading import leaves
+from rlnb.policy.spaces import ABSURD
+from rlnb.policy.spec import PolicySpec
+
+
+def _largest(outputs: Array, actions: Choices) -> Array:
+    return np.concatenate([outputs[:, group].argmax() for group in groups(actions.counts)])
+
+
+# Each head's choice without exploration, from the network's outputs and the actions.
+BEST: dict[type[Head], Callable[[Array, Any], Array]] = {
+    Categorical: _largest,
+    Greedy: _largest,
+    Gaussian: lambda outputs, _: outputs,
+    Squashed: lambda outputs, actions: np.tanh(outputs[:, : actions.size]),
+    Noisy: lambda outputs, _: np.tanh(outputs),
+}
+
+
+def in_order(layout: Layout) -> list[Part]:
+    """The parts of an observation in the order of its space."""
+    by_path = {part.path: part for part in layout.parts}
+    return [by_path[path] for path, _ in leaves(layout.space)]
+
+
+def lower(policy: PolicySpec, inputs: Sequence[Value] = ()) -> Program:
+    """`inputs` has one for each part, `in_order`. Without it, "observation" is all in a row."""
+    layout, parts = policy.layout, in_order(policy.layout)
+    if not inputs:
+        sizes = tuple(math.prod(part.shape) for part in parts)
+        row = Value.input("observation", sum(sizes), np.float64)
+        inputs = [row[:, group] for group in groups(sizes)]
+    given = {part.path: value for part, value in zip(parts, inputs, strict=True)}
+    vectors = [_read(p, given[p.path], layout.precision) for p in parts if p.kind != "image"]
+    seen: list[Array] = [given[part.path].astype(np.float32) / 255 for part in layout.images]
+    if vectors:
+        x = np.concatenate([vector for vector, _ in vectors])
+        seen.insert(0, (policy.scaling.apply(x) if policy.scaling else x).astype(np.float32))
+    outputs, memory = _network(policy, np.concatenate(seen))
+    action = _legal(BEST[type(policy.head)](outputs, policy.actions), policy.actions)
+
+    # Limits and argmax would turn a NaN into some legal action, and hide it.
+    checks = [*(check for _, check in vectors), (abs(outputs) < np.inf).all()]
+    usable: Array = np.concatenate(checks).all()
+    command: Array = np.where(usable, action, np.nan)
+    kept: Array = memory and np.where(usable, memory[1], memory[0])
+    return Program(command.step, kept.step if memory else None, _array_names(policy))
+
+
+def _read(part: Part, value: Array, precision: Any) -> tuple[Array, Array]:
+    """A part as the network takes it, and whether the policy itself would accept it."""
+    if part.counts is None or part.starts is None:
+        value = value.astype(precision)
+        return value, (abs(value) <= ABSURD).all()
+    elements = np.repeat(np.arange(len(part.counts)), part.counts)
+    options = [s + np.arange(n) for s, n in zip(part.starts, part.counts, strict=True)]
+    hot = (value.astype(np.float64)[:, elements] == np.concatenate(options)).astype(precision)
+    return hot, hot.sum() == len(part.counts)
+
+
+def _network(policy: PolicySpec, x: Array) -> tuple[Array, tuple[Array, Array] | None]:
+    """The outputs, and for a network with memory its input "memory" and that one's next value."""
+    if policy.encoder:
+        x = x.then("encoder", len(policy.layers[0].weights))
+    for kind, weights, biases in policy.layers:
+        x = FORWARD[kind](x, weights, biases)
+    return x, None
+
+
+def _legal(choices: Array, actions: Actions) -> Array:
+    """As `actions.legal`, but in float64 whatever the space's dtype."""
+    if isinstance(actions, Choices):
+        return choices + actions.starts if actions.starts.any() else choices
+    values = actions.centre + actions.radius * choices
+    if actions.dtype.kind != "f":
+        values = np.rint(values)
+    values = np.minimum(np.maximum(values, actions.low), actions.high)
+    if actions.dtype == np.float16:  # C99 and MATLAB have no such type, so round to its grid.
+        spacing: Array = np.float64(2**-24)
+        for exponent in range(-13, 16):
+            spacing = np.where(abs(values) < 2.0**exponent, spacing, 2.0 ** (exponent - 10))
+        return np.rint(values / spacing) * spacing
+    return values.astype(np.float32).astype(np.float64) if actions.dtype == np.float32 else values
+
+
+def _array_names(policy: PolicySpec) -> dict[int, str]:
+    owners = {f"layer_{number}": layer._asdict() for number, layer in enumerate(policy.layers)}
+    owners |= {"scaling": vars(policy.scaling) if policy.scaling else {}}
+    owners |= {"action": vars(policy.actions)}
+    return {id(x): f"{owner}_{name}" for owner, held in owners.items() for name, x in held.items()}

@@ -1,0 +1,87 @@
+"""One Python file that needs only NumPy."""
+
+from pathlib import Path
+
+from gymnasium import spaces
+
+from rlnb.policy.export import text
+from rlnb.policy.export.interface import header
+from rlnb.policy.export.lowering import in_order, lower
+from rlnb.policy.export.program import Step
+from rlnb.policy.spec import PolicySpec
+
+# Any other step is the NumPy function of its name.
+STEPS = text.OPERATORS | {"matmul": "{0} @ {1}", "concatenate": "np.hstack([{all}])"}
+_WORDS = {"inf": "np.inf", "nan": "np.nan"}
+
+_MODULE = '''
+import numpy as np
+
+
+def act(observation):
+    """The action for one raw observation."""
+    row = np.hstack([{parts}])
+    with np.errstate(all="ignore"):
+        action = _calculate(row)
+    if np.isnan(action).any():
+        raise ValueError(f"The policy has no action for the observation {{observation!r}}.")
+    return {result}
+
+
+def reset():
+    """Call this before each episode."""{forget}
+
+
+def _flat(values, shape):
+    array = np.asarray(values, np.float64)
+    if array.shape != shape and not array.size == np.prod(shape) == 1:
+        raise ValueError(f"The observation has an array of shape {{array.shape}}, not {{shape}}.")
+    return array.ravel()
+
+
+def _calculate(observation):'''
+
+
+def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
+    program, actions = lower(policy), policy.actions
+    variables = text.variables(program)
+    names = variables | {step: name.upper() for step, name in program.constants.items()}
+
+    def known(step: Step) -> str | None:
+        if step.op == "number":
+            return text.numbers(step.detail, _WORDS)[0]
+        return step.detail if step.op == "input" else names.get(step)
+
+    is_int = isinstance(policy.action_space, spaces.Discrete)
+    array = f"action.astype(np.{actions.dtype}).reshape({actions.shape})"
+    module = _MODULE.format(
+        parts=", ".join(f"_flat({part.name}, {part.shape})" for part in in_order(policy.layout)),
+        result="int(action.item())" if is_int else array,
+        forget="\n    memory[:] = 0" if program.memory else "",
+    )
+    lines = text.comment("#", header(policy, "Call act(observation).", "act raises ValueError."))
+    lines.append(module)
+    lines += [f"    {x} = {text.expression(s, _template, known)}" for s, x in variables.items()]
+    if program.memory:
+        lines.append(f"    memory[:] = {names[program.memory]}")
+    lines += [f"    return {names[program.action]}", "", ""]
+    if program.memory:
+        lines.append(f"memory = np.zeros({program.memory.size}, np.float32)")
+    for step in program.constants:
+        shape = f".reshape{step.detail.shape}" if step.op == "matrix" else ""
+        numbers = text.wrapped(text.numbers(step.detail, _WORDS))
+        lines += [f"{names[step]} = np.array([", *numbers, f"], np.{step.dtype}){shape}"]
+    return {path: text.encode(lines)}
+
+
+def _template(step: Step) -> str:
+    match step.op:
+        case "astype":
+            return f"np.asarray({{0}}, np.{step.dtype})"
+        case "slice":
+            return f"{{0}}[{step.detail}:{step.detail + step.size}]"
+        case "take":
+            return f"{{0}}[{step.detail.tolist()}]"
+        case "sum" | "all" | "argmax":
+            return f"np.{step.op}({{0}}, keepdims=True)"
+    return STEPS.get(step.op, f"np.{step.op}({{all}})")
