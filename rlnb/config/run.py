@@ -38,6 +38,7 @@ class RunConfig(Options):
     n_envs_raised: bool | None = None  # None if the user gave n_envs
     env_revision: int | None = None  # how often a resume was given an importable env again
     registrations: tuple[Code, ...] | None = None  # of the ids that the environment's code names
+    mended: list[str] | None = None  # the names of the code that a resume has changed
 
     @classmethod
     def read(cls, folder: RunFolder) -> "RunConfig":
@@ -133,7 +134,15 @@ def resumed_config(
         values["registrations"] = _registrations(values)
     if "env" in options or not os.path.isdir(old.directory):
         values["directory"] = os.getcwd()
-    return _resolved({**values, "paths": list(dict.fromkeys(paths))}, free_slots)
+    config = _resolved({**values, "paths": list(dict.fromkeys(paths))}, free_slots)
+    return replace(config, mended=sorted({*(old.mended or ()), *_mended(old, config)}) or None)
+
+
+def _mended(old: RunConfig, new: RunConfig) -> Iterator[str]:
+    before = [code.holds and code.holds["digest"] for code in old.codes()]
+    for code in new.codes() if all(before) else ():
+        if code.name and (now := code.identity()) and now["digest"] not in before:
+            yield code.name
 
 
 def check_names(given: Mapping[str, Any]) -> None:

@@ -4,14 +4,22 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from rlnb._util import arguments
-from rlnb.api.run import Run, control_of, list_runs
-from rlnb.experiments.grouping import Group, group, short
+from rlnb._util.wording import listing
+from rlnb.api.run import Run, control_of
+from rlnb.config.when import When
+from rlnb.experiments import statistics
+from rlnb.experiments.grouping import Group, Settings, short
+from rlnb.experiments.manifest import Manifest
+from rlnb.experiments.scan import is_run, read_settings, run_folders
 from rlnb.figures import seeds
-from rlnb.figures.data import NothingToDraw
+from rlnb.figures.data import NothingToDraw, RunData
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,8 +34,8 @@ class Comparison:
     A failed run never counts. Everything is read from the runs' folders when you ask.
     """
 
-    def __init__(self, groups: Sequence[Group]) -> None:
-        self._groups = groups
+    def __init__(self, groups: Sequence[Group], remarks: Sequence[str] = ()) -> None:
+        self._groups, self._known_remarks = groups, remarks
         self._cache = seeds.RunCache()
         self._opened: dict[Path, Run] = {}
 
@@ -36,10 +44,10 @@ class Comparison:
         """Every run, group by group, the failed ones too."""
         planned = (folder for each in self._groups for folder in each.folders)
         folders = [folder for folder in planned if (folder / "settings.json").exists()]
-        for folder in folders:
-            if folder not in self._opened:
+        for folder in set(folders) - self._opened.keys():
+            with suppress(OSError, ValueError):  # The remarks name a damaged one.
                 self._opened[folder] = Run(folder)  # It may hold an ssh connection, so keep it.
-        return [self._opened[folder] for folder in folders]
+        return [self._opened[folder] for folder in folders if folder in self._opened]
 
     def table(self, statistic: str = "reward", window: float = seeds.WINDOW) -> "pd.DataFrame":
         """A row for each group, under the settings in which the groups differ.
@@ -54,6 +62,44 @@ class Comparison:
         """
         window = arguments.number("window", window, 0, 1)
         return self._table(self._checked([statistic]), statistic, window)
+
+    def difference(
+        self, a: Any = None, b: Any = None, statistic: str = "reward", window: float = seeds.WINDOW
+    ) -> statistics.Difference:
+        """How far group `a` is above `b`, with an interval, and how often its run beats `b`'s.
+
+        Args:
+            a, b: Each as the table's index or the legend has it. With two groups, by default the
+                first and the second.
+            statistic, window: As for `table`.
+        """
+        window, members = arguments.number("window", window, 0, 1), self._checked([statistic])
+        both = a is None and b is None and len(self._groups) == 2
+        places = [0, 1] if both else [self._place(a), self._place(b)]
+        first, second = (_scores(members[place], statistic, window) for place in places)
+        names = self._groups[places[0]].label, self._groups[places[1]].label
+        if not (first and second):
+            raise ValueError(f"No run of {names[bool(first)]} counts and has {statistic!r}.")
+        return statistics.difference(names, first, second)
+
+    def time_to(self, score: float | When) -> "pd.DataFrame":
+        """A row for each group: the median `steps` and `time` in seconds to reach a score.
+
+        `reached` says how many of the `seeds` did. The others count as infinitely slow, so the
+        median is finite only if more than half did.
+
+        Args:
+            score: A mean reward of 20 episodes, or any rule, like `rlnb.When("error", below=0.1)`.
+        """
+        if not isinstance(score, When):
+            score = When("reward", above=arguments.number("score", score))
+        rows = []
+        for each in self._checked([score.name]):
+            found = [statistics.first_reached(run, score) for run in each.counted]
+            steps, time = np.median(found, axis=0) if found else (np.nan, np.nan)
+            reached = sum(np.isfinite(when).all() for when in found)
+            rows.append({"steps": steps, "time": time, "reached": reached, "seeds": len(found)})
+        return self._frame(rows)
 
     def plot(
         self,
@@ -91,14 +137,15 @@ class Comparison:
         return figure.figure  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
-        table = self._table(self._members(), "reward", seeds.WINDOW)
-        text = table.to_string(float_format="{:.4g}".format)
-        return "\n".join([_caption("reward"), text, *self._remarks()])
+        table = self._table(members := self._members(), "reward", seeds.WINDOW)
+        text = table.to_string(float_format="{:.4g}".format, na_rep="-")
+        verdict, remarks = self._verdict(members, "reward"), self._remarks(members, "reward")
+        return "\n".join([_caption("reward"), text, *verdict, *remarks])
 
     def _repr_html_(self, statistic: str = "reward") -> str:
         from rlnb.widgets.markup import block, note, text
 
-        table = self._table(self._members(), statistic, seeds.WINDOW)
+        table = self._table(members := self._members(), statistic, seeds.WINDOW)
         rows = [["", "mean", "95% interval", "IQM", "seeds"]]
         for each, row in zip(self._groups, table.to_dict("records"), strict=True):
             mean, low, high, iqm = (_rounded(row[key]) for key in ("mean", "low", "high", "iqm"))
@@ -111,14 +158,16 @@ class Comparison:
             + "</tr>"
             for label, *cells in rows[1:]
         )
-        remarks = "".join(note(remark, "warning") for remark in self._remarks())
+        remarks = "".join(map(note, self._verdict(members, statistic)))
+        remarks += "".join(note(each, "warning") for each in self._remarks(members, statistic))
         style = "border-collapse:collapse;margin:4px 0;table-layout:auto"
         grid = f'<table style="{style}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
         return block(f"<div>{text(_caption(statistic))}</div>{grid}{remarks}")
 
     def _members(self) -> list[seeds.Members]:
         for run in self.runs:
-            control_of(run).refresh()
+            with suppress(Exception):  # Reading it will say what is wrong.
+                control_of(run).refresh()
         return [self._cache.members(each.folders) for each in self._groups]
 
     def _checked(self, names: Sequence[Any]) -> list[seeds.Members]:
@@ -135,14 +184,15 @@ class Comparison:
         return members
 
     def _table(self, members: list[seeds.Members], name: str, window: float) -> "pd.DataFrame":
-        import pandas as pd
-
         rows = []
         for each in members:
-            scores = [
-                s for run in each.counted if (s := seeds.score(run, name, window)) is not None
-            ]
+            scores = _scores(each, name, window)
             rows.append({**seeds.summary(scores), "seeds": len(scores), "failed": len(each.failed)})
+        return self._frame(rows)
+
+    def _frame(self, rows: list[dict[str, Any]]) -> "pd.DataFrame":
+        import pandas as pd
+
         keys = list(dict.fromkeys(key for each in self._groups for key in each.values))
         levels = [
             pd.Index([_cell(each.values.get(key, "")) for each in self._groups], name=short(key))
@@ -150,10 +200,32 @@ class Comparison:
         ] or [pd.Index([self._groups[0].label])]
         return pd.DataFrame(rows, pd.MultiIndex.from_arrays(levels) if keys[1:] else levels[0])
 
-    def _remarks(self) -> list[str]:
-        """Which runs are left out, and why."""
-        remarks = []
-        for each, members in zip(self._groups, self._members(), strict=True):
+    def _place(self, wanted: Any) -> int:
+        index = self._frame([{}] * len(self._groups)).index
+        for place, (each, entry) in enumerate(zip(self._groups, index, strict=True)):
+            if wanted == entry or str(wanted) in (each.label, str(entry)):
+                return place
+        choices = listing(map(repr, index.tolist()[:12]), "or")
+        raise ValueError(f"There is no group {wanted!r:.80}. Name two, such as {choices}.")
+
+    def _verdict(self, members: list[seeds.Members], name: str) -> list[str]:
+        """For two groups, whether they differ."""
+        enough = len(members) == 2 and all(_scores(m, name, seeds.WINDOW)[1:] for m in members)
+        return [str(self.difference(statistic=name))] if enough else []
+
+    def _remarks(self, everyone: list[seeds.Members], name: str) -> list[str]:
+        """Which runs are left out and why, and what else the numbers do not show."""
+        damaged = {folder: why for each in everyone for folder, why in each.damaged.items()}
+        remarks = [*self._known_remarks, *_left_out(damaged)]
+        for each, members in zip(self._groups, everyone, strict=True):
+            if empty := [run for run in members.counted if name not in run.sources()]:
+                why = seeds.why_no_values(name, empty)
+                remarks.append(f"{each.label}: {len(empty)} without a score. {why}")
+            if mended := [run.settings["mended"] for run in members.counted if _is_mended(run)]:
+                remarks.append(
+                    f"{each.label}: {len(mended)} went on with mended code ({listing(mended[0])}), "
+                    "so that their earlier steps may be of another version."
+                )
             causes = Counter(run.status.reason for run in members.failed)
             if causes:
                 cause = causes.most_common(1)[0][0]
@@ -171,24 +243,37 @@ def compare(runs: Any) -> Comparison:
     """Group runs by the settings in which they differ, for `.plot()` and `.table()`.
 
     The seed never splits a group, nor does what cannot change a result, such as `workers` in sync
-    mode. Code goes by its name: to tell apart two versions of it, name the groups yourself.
+    mode. Code and instances go by what they hold. A damaged run is left out, with a warning.
 
     Args:
         runs: A list of runs or of their folders, a folder that holds runs, or a dict from names of
             your own to any of these. Runs from `rlnb.record` and whole sweeps will do.
     """
+    damaged: dict[Path, str] = {}
+    if isinstance(runs, Comparison):
+        return runs
     if isinstance(runs, Mapping):
-        groups = [Group({"group": str(name)}, _folders(some)) for name, some in runs.items()]
+        manifest = Manifest()
+        groups = [Group({"group": str(k)}, list(_read(some, damaged))) for k, some in runs.items()]
     else:
-        groups = group({folder: Run(folder).settings for folder in _folders(runs)})
+        is_path = isinstance(runs, str | os.PathLike)
+        manifest = Manifest.read(Path(runs).expanduser().resolve()) if is_path else Manifest()
+        groups = manifest.grouped(_read(runs, damaged))
     if not groups:
         raise ValueError("There are no runs to compare: the dict is empty.")
-    comparison = Comparison(groups)
-    if repeats := sum(len(each.repeats) for each in comparison._members()):
+    remarks = manifest.remarks if groups is manifest.groups else []
+    for each in groups if damaged else ():
+        each.folders = [folder for folder in each.folders if folder not in damaged]
+    comparison = Comparison(groups, [*remarks, *_left_out(damaged)])
+    members = comparison._members()
+    damaged |= {folder: why for each in members for folder, why in each.damaged.items()}
+    for remark in _left_out(damaged):
+        warnings.warn(remark, stacklevel=2)
+    if repeats := sum(len(each.repeats) for each in members):
         warnings.warn(
             f"{repeats} of the runs repeat the seed of another in their group and are left out, "
-            "since they would narrow its interval for nothing. If their code differs, name the "
-            'groups yourself: rlnb.compare({"old": runs, "new": other_runs}).',
+            "since they would narrow its interval for nothing. If they differ in what rlnb cannot "
+            'see, name the groups yourself: rlnb.compare({"old": runs, "new": other_runs}).',
             stacklevel=2,
         )
     return comparison
@@ -201,26 +286,43 @@ def overview(comparison: Comparison, statistic: str) -> tuple[str, list[str]]:
     return comparison._repr_html_(statistic), names
 
 
-def _folders(runs: Any) -> list[Path]:
-    if not (folders := list(dict.fromkeys(run.folder for run in _runs(runs)))):
-        raise ValueError(f"There are no runs to compare in {runs!r:.80}.")
-    return folders
+def _read(runs: Any, damaged: dict[Path, str]) -> dict[Path, Settings]:
+    """The settings of the runs. Those that cannot be read are added to `damaged`."""
+    found, unreadable = read_settings(dict.fromkeys(_folders(runs)))
+    if not found:
+        why = "".join(f" {remark}" for remark in _left_out(unreadable))
+        raise ValueError(f"There are no runs to compare in {runs!r:.80}.{why}")
+    damaged |= unreadable
+    return found
 
 
-def _runs(runs: Any) -> Iterator[Run]:
+def _folders(runs: Any) -> Iterator[Path]:
     if isinstance(runs, Run):
-        yield runs
+        yield runs.folder
     elif isinstance(runs, Comparison):
-        yield from runs.runs
+        yield from (run.folder for run in runs.runs)
     elif isinstance(runs, str | os.PathLike):
-        yield from list_runs(runs) or [Run(runs)]
+        path = Path(runs).expanduser().resolve()
+        yield from [path] if is_run(path) else run_folders(path) or [Run(runs).folder]
     elif (
         isinstance(runs, Iterable) and not isinstance(runs, Mapping | bytes) and not _is_table(runs)
     ):
         for each in runs:
-            yield from _runs(each)
+            yield from _folders(each)
     else:
         raise TypeError(f"compare takes runs or their folders, not {type(runs).__name__}.")
+
+
+def _left_out(damaged: Mapping[Path, str]) -> list[str]:
+    return [f"{folder} cannot be read and is left out. {why}" for folder, why in damaged.items()]
+
+
+def _scores(members: seeds.Members, name: str, window: float) -> list[float]:
+    return [s for run in members.counted if (s := seeds.score(run, name, window)) is not None]
+
+
+def _is_mended(run: RunData) -> bool:
+    return bool(run.settings.get("mended")) and not run.settings.get("recorded")
 
 
 def _is_table(thing: Any) -> bool:

@@ -15,7 +15,7 @@ from rlnb.widgets.live_figure import LiveFigure
 from rlnb.widgets.markup import TONES, Tone, bar, block, counted, note, text
 from rlnb.widgets.output import CellOutput
 
-MOST_CAUSES = 3
+MOST_CAUSES, MOST_ROWS = 3, 30
 
 _TONES: dict[str, Tone] = {"finished": "good", "failed": "error", "running": "info"}
 
@@ -48,11 +48,14 @@ class SweepDashboard:
         states = Counter(status.state for _, status in statuses)
         tally = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
         share = sum(_share(*each) for each in statuses) / len(statuses)
-        chips = {trial.folder: _chip(trial, status) for trial, status in statuses}
-        rows = "".join(
-            f"<div>{text(group.label)}</div><div>{''.join(chips[f] for f in group.folders)}</div>"
-            for group in self._groups
-        )
+        by_folder = {trial.folder: (trial, status) for trial, status in statuses}
+        groups, rows = self._groups, ""
+        if len(groups) > MOST_ROWS:  # Only those at work are listed.
+            busy = {trial.folder for trial, s in statuses if s.state in ("starting", "running")}
+            groups = [group for group in groups if not busy.isdisjoint(group.folders)]
+        for group in groups:
+            chips = "".join(_chip(*by_folder[folder]) for folder in group.folders)
+            rows += f"<div>{text(group.label)}</div><div>{chips}</div>"
         facts = f"{counted(len(statuses), 'trial')}, {self._runner.n_jobs} at a time · {tally}"
         grid = "display:grid;grid-template-columns:fit-content(55%) 1fr;gap:0 12px"
         return (
@@ -64,8 +67,9 @@ class SweepDashboard:
 
 
 def _share(trial: Trial, status: Status) -> float:
-    over = status.state in ("finished", "failed")
-    return 1.0 if over else min(status.steps / trial.point.config.steps, 1.0)
+    if status.state in ("finished", "failed"):
+        return 1.0
+    return status.steps and min(status.steps / trial.point.config.steps, 1.0)
 
 
 def _chip(trial: Trial, status: Status) -> str:

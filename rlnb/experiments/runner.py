@@ -1,77 +1,118 @@
-"""Running a sweep's trials, a few at a time."""
+"""Running trials, a few at a time."""
 
 import shutil
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from concurrent.futures import wait
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import joblib
+import psutil
 
+from rlnb._util.child import in_thread
 from rlnb.api.run import Run, control_of
 from rlnb.api.train import start
 from rlnb.config.cluster import Dask
-from rlnb.experiments.trials import Trial
+from rlnb.config.options import usable_cpus
+from rlnb.config.run import RunConfig
+from rlnb.config.slurm import Slurm
+from rlnb.experiments.trials import Point, Trial
 from rlnb.store.folder import ENDED, RunFolder, Status
 
 TICK = 0.2  # seconds between looks at a trial
+TRIAL_BYTES = 400e6  # a trainer and a worker, roughly
+JOBS = 20  # in Slurm's queue at once; each is polled from here
+QUEUED = Status("queued")
+
+
+class Interrupted(KeyboardInterrupt):
+    """An interrupt that was dealt with, so that where it landed is of no interest."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["KeyboardInterrupt"]  # IPython shows this instead of our frames.
 
 
 class TrialRunner:
     """Keeps `n_jobs` trials going. Its threads only start trainers and wait for them."""
 
-    def __init__(self, trials: Sequence[Trial], n_jobs: int) -> None:
-        self.trials, self.n_jobs = trials, min(n_jobs, len(trials))
-        self._statuses = [self._initial_status(trial) for trial in trials]
-        self._stopping, self._done = threading.Event(), threading.Event()
+    def __init__(self, n_jobs: int) -> None:
+        self.n_jobs = n_jobs
+        self.trials: dict[Path, Trial] = {}
+        self._statuses: dict[Path, Status] = {}
+        self._stopping = threading.Event()
 
     def statuses(self) -> list[tuple[Trial, Status]]:
         """How each trial is doing. One that awaits its turn is "queued"."""
-        return list(zip(self.trials, self._statuses, strict=True))
+        trials = list(self.trials.items())  # a copy, since another thread may add one
+        return [(trial, self._statuses.get(folder, QUEUED)) for folder, trial in trials]
 
-    def run(self, meanwhile: Callable[[], None]) -> None:
-        """Return once every trial has ended. An interrupt stops them all."""
-        # A thread starts the trials, so that an interrupt never lands in the middle of one.
-        threading.Thread(target=self._dispatch, name="rlnb-sweep", daemon=True).start()
-        try:
-            while not self._done.wait(2 * TICK):
-                meanwhile()
-        finally:
-            self._stopping.set()
-            while not self._done.wait(TICK):  # Windows cannot interrupt an endless wait.
-                pass
+    def add(self, trials: Iterable[Trial], root: Path) -> list[Callable[[], object]]:
+        """Take on trials in the folder `root`. Returns a task for each that has not finished."""
+        begun = {path.parent for path in root.glob("*/status.json")}
+        tasks: list[Callable[[], object]] = []
+        for trial in trials:
+            self.trials[trial.folder] = trial
+            status = RunFolder(trial.folder).written_status() if trial.folder in begun else QUEUED
+            if status.state == "finished":
+                self._statuses[trial.folder] = status
+            else:
+                tasks.append(partial(self.train, trial))
+        return tasks
 
-    def _dispatch(self) -> None:
-        missing = [place for place, s in enumerate(self._statuses) if s.state != "finished"]
-        try:
+    def run(self, tasks: Iterable[Callable[[], object]], meanwhile: Callable[[], None]) -> None:
+        """Return once every task has ended. An interrupt stops all trials."""
+
+        def dispatch() -> None:
             parallel = joblib.Parallel(self.n_jobs, backend="threading", batch_size=1)
-            parallel(joblib.delayed(self._run_trial)(place) for place in missing)
-        finally:
-            self._done.set()
+            parallel(joblib.delayed(self._unless_stopping)(task) for task in wanted)
 
-    def _run_trial(self, place: int) -> None:
-        if self._stopping.is_set():
-            return
+        wanted = (task for task in tasks if not self._stopping.is_set())
+        # A thread starts the trials, so that an interrupt never lands in the middle of one.
+        outcome = in_thread(dispatch)
         try:
-            run = _begin(self.trials[place])
-            while (status := control_of(run).status()).state not in ENDED:
-                self._statuses[place] = status
-                if self._stopping.wait(TICK):
-                    run.stop()
+            while not wait([outcome], 2 * TICK).done:
+                meanwhile()
+            outcome.result()
+        except BaseException:
+            self._stopping.set()
+            while not wait([outcome], TICK).done:  # Windows cannot interrupt an endless wait.
+                pass
+            raise
+
+    def _unless_stopping(self, task: Callable[[], object]) -> None:
+        if not self._stopping.is_set():
+            task()
+
+    def train(self, trial: Trial, is_hopeless: Callable[[], bool] = bool) -> Status:
+        """Start a trial or go on with it, and wait for its end."""
+        self.trials[trial.folder] = trial
+        try:
+            run = Run(trial.folder) if (trial.folder / "settings.json").exists() else None
+            # The trainer of a kernel that has just been restarted may still be stopping.
+            found_going = run is not None and run.state not in (*ENDED, "paused")
+            status = self._follow(_begin(trial, run), is_hopeless)
+            if found_going and status.state == "stopped" and "has ended" in status.reason:
+                return self.train(trial, is_hopeless)
         except Exception as error:  # A full disk, say. The other trials may fare better.
             status = Status("failed", f"{type(error).__name__}: {error}")
-        self._statuses[place] = status
+        self._statuses[trial.folder] = status
+        return status
 
-    @staticmethod
-    def _initial_status(trial: Trial) -> Status:
-        status = RunFolder(trial.folder).written_status()
-        return status if status.state == "finished" else Status("queued", steps=status.steps)
+    def _follow(self, run: Run, is_hopeless: Callable[[], bool]) -> Status:
+        while (status := control_of(run).status()).state not in ENDED:
+            self._statuses[run.folder] = status
+            if is_hopeless() or self._stopping.wait(TICK):
+                run.stop()
+        return status
 
 
-def _begin(trial: Trial) -> Run:
-    given, config = {"cluster": None, **trial.point.arguments}, trial.point.config
-    run = Run(trial.folder) if (trial.folder / "settings.json").exists() else None
+def _begin(trial: Trial, run: Run | None) -> Run:
     if run and run.state not in ("stopped", "failed", "paused"):
         return run
+    given, config = {"cluster": None, **trial.point.arguments}, trial.point.config
     if isinstance(config.cluster, Dask):
         # The previous trial's slots come free only a moment after its end.
         wait_for_slots(config.cluster, config.workers, seconds=10)
@@ -83,6 +124,26 @@ def _begin(trial: Trial) -> Run:
     if (trial.folder / "leases").is_dir() and not any(trial.folder.glob("tables/*")):
         shutil.rmtree(trial.folder)  # An earlier start made the folder, and got no further.
     return start(**given, seed=trial.seed, folder=trial.folder, show=False)
+
+
+def room_for(plan: Iterable[Point]) -> int:
+    """How many trials of any of these points can run at once."""
+    needs: dict[Any, RunConfig] = {
+        (str(c.cluster), c.workers, c.threads, c.mode): c for c in (p.config for p in plan)
+    }
+    return min(map(_room, needs.values()))
+
+
+def _room(config: RunConfig) -> int:
+    if isinstance(config.cluster, Slurm):
+        return JOBS
+    if config.cluster:
+        room = wait_for_slots(config.cluster, config.workers, seconds=0) // config.workers
+    elif config.mode == "sync":  # The learner and the workers take turns.
+        room = usable_cpus() // max(config.workers, config.threads)
+    else:
+        room = usable_cpus() // (config.workers + config.threads)
+    return max(1, min(room, int(psutil.virtual_memory().available / TRIAL_BYTES)))
 
 
 def wait_for_slots(cluster: Dask, workers: int, seconds: float) -> int:

@@ -32,6 +32,7 @@ _Y_LABELS = {
     "evaluation": "evaluation reward",
 }
 _DASHES = ("-", "--", "-.", ":")  # so that groups stay apart when printed in grey
+_MOST_GROUPS = 24
 _LINE = 0.19  # inches for a line of the legend
 
 
@@ -80,12 +81,14 @@ class ComparisonFigure:
         count = len(view.statistics)
         columns = 2 if count == 4 else min(count, 3)
         rows, (width, height) = math.ceil(count / columns), {1: (5.8, 3.1)}.get(columns, (8.4, 2.7))
-        title, labels = _legend(self._groups, members, view)
+        groups, members, remark = _at_most(self._groups, members, view)
+        title, labels = _legend(groups, members, view)
+        title = "\n".join(filter(None, [title, remark]))
         longest = max(len(line) for label in labels for line in label.splitlines())
         across = max(1, min(len(labels), int(width / (0.065 * longest + 0.65))))
         lines = math.ceil(len(labels) / across) * max(label.count("\n") + 1 for label in labels)
         with style():
-            size = width, rows * height + _LINE * (lines + 1 + bool(title))
+            size = width, rows * height + _LINE * (lines + 1 + len(title.splitlines()))
             figure = NotebookFigure(figsize=size, dpi=DPI, layout="constrained")
             for place, name in enumerate(view.statistics):
                 ax = short_ticks(style_axes(figure.add_subplot(rows, columns, place + 1)))
@@ -93,6 +96,23 @@ class ComparisonFigure:
             legend = {"title": title, "ncols": across, "fontsize": 8.5, "handlelength": 2.4}
             figure.legend(_handles(len(labels)), labels, loc="outside upper center", **legend)
         return figure
+
+
+def _at_most(
+    groups: Sequence[Group], members: list[Members], view: ComparisonOptions
+) -> tuple[Sequence[Group], list[Members], str]:
+    """As many groups as a figure can show, and a remark if that is not all."""
+    if len(groups) <= _MOST_GROUPS:
+        return groups, members, ""
+
+    def mean(place: int) -> float:
+        runs, name = members[place].counted, view.statistics[0]
+        scores = [s for run in runs if (s := seeds.score(run, name, view.window)) is not None]
+        return sum(scores) / len(scores) if scores else -math.inf
+
+    places = sorted(sorted(range(len(groups)), key=mean, reverse=True)[:_MOST_GROUPS])
+    remark = f"the {_MOST_GROUPS} highest of {len(groups):,} groups"
+    return [groups[p] for p in places], [members[p] for p in places], remark
 
 
 def _panel(ax: Axes, members: list[Members], name: str, view: ComparisonOptions) -> None:

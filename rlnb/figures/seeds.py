@@ -42,6 +42,7 @@ class Members:
     unfinished: list[RunData]
     repeats: list[RunData]
     failed: list[RunData]
+    damaged: dict[Path, str]  # why each cannot be read
 
     @property
     def drawn(self) -> list[RunData]:
@@ -55,7 +56,13 @@ class RunCache:
         self._runs: dict[Path, RunData] = {}
 
     def members(self, folders: Sequence[Path]) -> Members:
-        runs = [self._read(folder) for folder in folders if (folder / "settings.json").exists()]
+        runs, damaged = [], {}
+        for folder in (each for each in folders if (each / "settings.json").exists()):
+            try:
+                runs.append(self._read(folder))
+            except Exception as error:  # A damaged file may hold anything.
+                damaged[folder] = f"Reading it raised {type(error).__name__}: {error}"
+                self._runs.pop(folder, None)
         failed = [run for run in runs if run.status.state == "failed"]
         alive = [run for run in runs if run not in failed]
         # A run that is half done would drag the mean down, unless all are.
@@ -63,7 +70,8 @@ class RunCache:
         by_seed = {_sample_key(run): run for run in sorted(ready, key=lambda run: run.status.steps)}
         counted = [run for run in ready if run in by_seed.values()]
         unfinished = [run for run in alive if run not in ready]
-        return Members(counted, unfinished, [run for run in ready if run not in counted], failed)
+        repeats = [run for run in ready if run not in counted]
+        return Members(counted, unfinished, repeats, failed, damaged)
 
     def _read(self, folder: Path) -> RunData:
         if folder in self._runs:
@@ -85,7 +93,8 @@ def check_statistic(name: str, runs: Sequence[RunData]) -> None:
     holds = {s[name][0].columns[s[name][1]].holds for s in sources if name in s}
     if not holds:
         names = [known for found in sources for known in found]
-        hint = suggest(name, names) if names else "No episode has ended."
+        usual = not names or name in ("reward", "evaluation")
+        hint = why_no_values(name, runs) if runs and usual else suggest(name, names)
         raise NothingToDraw(f"No run has values of {name!r}. {hint}")
     if "numbers" not in holds:
         raise NothingToDraw(
@@ -99,17 +108,34 @@ def has_steps(run: RunData) -> bool:
     return not run.episodes.length or run.x_limit("steps") > 0
 
 
-def learning_curve(run: RunData, name: str, axis: XAxis, window: float) -> LearningCurve | None:
-    """At each point, the mean over the `window` share of the run that leads up to it."""
+def why_no_values(name: str, runs: Sequence[RunData]) -> str:
+    steps = max(run.status.steps for run in runs)
+    if name == "evaluation":
+        return f"There was no evaluation in {steps:,} steps. Give a smaller eval_every."
+    if any(run.episodes.length for run in runs):
+        return f"No episode has reported a number called {name!r}."
+    return (
+        f"No episode ended in {steps:,} steps, which the copies of the environment share. Give "
+        "more steps or fewer n_envs, or end episodes with a time limit."
+    )
+
+
+def values_of(run: RunData, name: str, axis: XAxis) -> tuple[Floats, Floats]:
+    """A statistic's numbers in order, and where they lie on the axis; both may be empty."""
     table, column = run.sources().get(name, (None, ""))
     if table is None or table.columns[column].holds != "numbers":
-        return None
+        return np.empty(0), np.empty(0)
     series = table.series(column)
     x = run.x(table, series.rows, axis)
-    order = np.argsort(x)[: np.count_nonzero(~np.isnan(x))]
-    if not len(order):
+    order = np.argsort(x, kind="stable")[: np.count_nonzero(~np.isnan(x))]
+    return x[order], series.values[order]
+
+
+def learning_curve(run: RunData, name: str, axis: XAxis, window: float) -> LearningCurve | None:
+    """At each point, the mean over the `window` share of the run that leads up to it."""
+    x, values = values_of(run, name, axis)
+    if not len(x):
         return None
-    x, values = x[order], series.values[order]
     places = np.unique(x[np.linspace(0, len(x) - 1, POINTS).round().astype(int)])
     ends = np.searchsorted(x, places, "right")
     starts = np.searchsorted(x, places - window * x[-1], "right")

@@ -14,7 +14,7 @@ import os
 import pickle
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from types import CodeType
@@ -24,6 +24,7 @@ import cloudpickle
 
 from rlnb.store.ezpickle import is_ezpickle, reduce_ezpickle
 from rlnb.store.files import replace
+from rlnb.store.identity import Identity, identify, identify_arguments, import_path
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 cell_names: dict[str, str] = {}  # what tracebacks call the sources that came along in pickles
@@ -37,15 +38,23 @@ class Code:
     path: str | None = None  # "module:name"
     value: Any = None  # plain JSON
     pickled: bytes | None = None
+    holds: Identity | None = field(default=None, repr=False, compare=False)  # None in format 1
 
     @classmethod
     def of(cls, thing: Any, name: str | None = None) -> "Code":
+        """A dict that is given no name is taken to be a function's arguments."""
+        know = identify_arguments if name is None and isinstance(thing, dict) else identify
         name = name or name_of(thing)
         if _is_json(thing):
-            return cls(name, value=thing)
-        if path := _import_path(thing):
-            return cls(name, path=path)
-        return cls(name, pickled=_dumps(thing))
+            return cls(name, value=thing, holds=know(thing) if type(thing) is dict else None)
+        if path := import_path(thing):
+            return cls(name, path=path, holds=identify(path))
+        return cls(name, pickled=_dumps(thing), holds=know(thing))
+
+    def identity(self) -> Identity | None:
+        """What it would hold if it were loaded now: a file may have been edited since."""
+        now = identify(self.path) if self.path else None
+        return now if now and now["values"] else self.holds  # The file may be out of our reach.
 
     def load(self) -> Any:
         """A fresh copy, where the thing was pickled or plain. This runs the user's code."""
@@ -63,23 +72,26 @@ class Code:
 
     def write(self, directory: Path | None) -> dict[str, Any]:
         """The entry for settings.json. A pickle goes into a file in `directory`, if given."""
+        entry = {"name": self.name, **({"holds": holds} if (holds := self.identity()) else {})}
         if self.path:
-            return {"name": self.name, "import": self.path}
+            return entry | {"import": self.path}
         if self.pickled is None:
-            return {"name": self.name, "value": self.value}
+            return entry | {"value": self.value}
         file = f"{hashlib.sha256(self.pickled).hexdigest()[:16]}.pickle"
         if directory:
             replace(directory / file, self.pickled, durable=True)
-        return {"name": self.name, "pickle": file}
+        return entry | {"pickle": file}
 
     @classmethod
     def read(cls, entry: dict[str, Any], directory: Path) -> "Code":
+        name, holds = entry["name"], entry.get("holds")
         if "pickle" not in entry:
-            return cls(entry["name"], entry.get("import"), entry.get("value"))
+            return cls(name, entry.get("import"), entry.get("value"), holds=holds)
         try:
-            return cls(entry["name"], pickled=(directory / Path(entry["pickle"]).name).read_bytes())
+            pickled = (directory / Path(entry["pickle"]).name).read_bytes()
         except FileNotFoundError:  # This fails only when loaded, so a resume can still replace it.
-            return cls(entry["name"], pickled=b"")
+            pickled = b""
+        return cls(name, pickled=pickled, holds=holds)
 
 
 def import_object(path: str) -> Any:
@@ -105,22 +117,6 @@ def _is_json(thing: Any) -> bool:
     if type(thing) is float:
         return abs(thing) < float("inf")
     return thing is None or type(thing) in (str, int, bool)
-
-
-def _import_path(thing: Any) -> str | None:
-    module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", None)
-    if (
-        not name
-        or module == "__main__"
-        or not getattr(sys.modules.get(module or ""), "__spec__", 0)
-    ):
-        return None
-    if module in cloudpickle.list_registry_pickle_by_value():
-        return None
-    try:
-        return f"{module}:{name}" if import_object(f"{module}:{name}") is thing else None
-    except AttributeError:
-        return None
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

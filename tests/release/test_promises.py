@@ -22,11 +22,20 @@ from rlnb.api.check import Report
 from rlnb.api.log import Log
 from rlnb.cluster.watcher import SlurmJob
 from rlnb.experiments.compare import Comparison
+from rlnb.experiments.statistics import Difference
 from rlnb.policy.exploration import Head
 from rlnb.widgets.player import Player
 
 HERE = Path(__file__).parent
-RETURNED = (Critic, Report, Comparison, Log, Player, SlurmJob)  # which users get, but never make
+RETURNED = (
+    Critic,
+    Report,
+    Comparison,
+    Difference,
+    Log,
+    Player,
+    SlurmJob,
+)  # which users get, but never make
 INTERNAL = {*vars(Learner), *vars(Head)}  # what the trainer and the workers call
 
 

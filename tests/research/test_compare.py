@@ -8,11 +8,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 from support.written_runs import WrittenRun
 
 import rlnb
 from rlnb.config.run import new_config
-from rlnb.envs import Maze
+from rlnb.envs import Maze, ODEEnv
 
 T_4 = 2.7764451  # the 97.5% point of Student's t with four degrees of freedom
 
@@ -106,6 +107,101 @@ def test_a_class_defined_twice_is_one_environment(write):
     runs = [write(env=define()), write(env=define()), write(env=Maze)]
     assert runs[0].settings["env"] != runs[1].settings["env"]
     assert labels(runs) == ["Plant", "Maze"]
+
+
+def test_versions_and_instances_are_labelled_by_what_differs(write):
+    def plant(sample_time=0.1, reward=lambda t, state, action: 0):
+        limits = {"initial_state": [0], "action_limits": [(-1, 1)]}
+        return ODEEnv(lambda t, x, u: u, sample_time=sample_time, reward=reward, **limits)
+
+    runs = [write(env=env) for env in (plant(), plant(0.5), plant())]
+    assert labels(runs) == ["ODEEnv(sample_time=0.1)", "ODEEnv(sample_time=0.5)"]
+    assert rlnb.compare(runs).table().seeds.tolist() == [2, 1]
+    edited = write(env=plant(reward=lambda t, state, action: 1), seed=0)
+    assert labels([runs[0], edited]) == ["ODEEnv(reward #1)", "ODEEnv(reward #2)"]
+
+
+def test_arguments_that_read_the_same_are_told_apart(write):
+    class PID:
+        def __init__(self, kp):
+            self.kp = kp
+
+    runs = [write(env_kwargs={"g": PID(kp)}) for kp in (1, 2, 1)]
+    assert labels(runs) == ["g=PID(kp=1)", "g=PID(kp=2)"]
+    long = [write(env_kwargs={"g": np.append(np.zeros(50), last)}) for last in (1, 2, 1)]
+    assert rlnb.compare(long).table().seeds.tolist() == [2, 1]
+
+
+def test_a_run_without_digests_joins_the_only_version_of_its_name(write):
+    old, *new = (write(callbacks=lambda episode, n=n: {"n": n}) for n in (1, 1, 2))
+    settings = old.settings
+    del settings["callbacks"][0]["holds"]
+    old._store.write_settings(settings)
+    assert rlnb.compare([old, new[0]]).table().seeds.tolist() == [2]
+    assert rlnb.compare([old, *new]).table().seeds.tolist() == [1, 1, 1]
+
+
+def test_a_difference_agrees_with_scipy(write):
+    a, b = [5.0, 9.0, 4.0, 7.5, 12.0], [4.0, 3.5, 4.5]
+    runs = [
+        write(rlnb.PPO(gamma=g), reward=s) for g, some in {0.5: a, 0.6: b}.items() for s in some
+    ]
+    comparison = rlnb.compare(runs)
+    found, welch = comparison.difference(), stats.ttest_ind(a, b, equal_var=False)
+    assert (found.mean, found.low, found.high) == pytest.approx((3.5, *welch.confidence_interval()))
+    assert found.probability == pytest.approx(stats.mannwhitneyu(a, b).statistic / 15)
+    assert found.significant == (welch.pvalue < 0.05)
+    assert "gamma=0.5 minus gamma=0.6 is +3.5" in repr(comparison)
+    turned = comparison.difference(0.6, "gamma=0.5")
+    assert (turned.high, turned.probability) == pytest.approx((-found.low, 1 - found.probability))
+    with pytest.raises(ValueError, match=r"no group 0\.7.*0\.5 or 0\.6"):
+        comparison.difference(0.5, 0.7)
+
+
+def test_a_difference_without_spread_or_without_seeds(write):
+    ones, twos = ([write(reward=reward) for _ in range(2)] for reward in (1.0, 2.0))
+    exact = rlnb.compare({"a": twos, "b": ones}).difference("a", "b")
+    assert (exact.low, exact.high, exact.probability, exact.significant) == (1, 1, 1, True)
+    single = rlnb.compare({"a": twos[0], "b": ones}).difference()
+    assert not single.significant
+    assert "needs 2 seeds" in repr(single)
+
+
+def test_the_time_to_a_score_is_a_median_that_counts_those_that_never_got_there(write):
+    runs = [write(reward=lambda n, k=k: float(n >= k)) for k in (10, 30, 99)]
+    comparison = rlnb.compare({"most": runs, "half": runs[1:]})
+    assert comparison.time_to(1).to_dict("index") == {
+        "most": {"steps": 500, "time": 1.0, "reached": 2, "seeds": 3},
+        "half": {"steps": np.inf, "time": np.inf, "reached": 1, "seeds": 2},
+    }
+    assert comparison.time_to(rlnb.When("reward", below=0, window=5)).steps.tolist() == [50, 50]
+
+
+@pytest.mark.parametrize("file", ["settings.json", "status.json", "tables/index.json"])
+@pytest.mark.parametrize("damage", ["[1]", '{"rlnb_format": 2, "failure": 3}'])
+def test_a_damaged_run_is_left_out_and_named(write, tmp_path, file, damage):
+    runs = [write(reward=1.0), write(reward=9.0)]
+    (runs[1].folder / file).write_text(damage)
+    for given in (tmp_path, [run.folder for run in runs]):
+        with pytest.warns(UserWarning, match="run-1 cannot be read and is left out"):
+            comparison = rlnb.compare(given)
+        assert comparison.table()[["mean", "seeds"]].values.tolist() == [[1, 1]]
+        assert "run-1 cannot be read" in repr(comparison)
+
+
+def test_runs_in_which_no_episode_ended_say_so(write):
+    comparison = rlnb.compare([write(count=0, state="finished")])
+    assert "No episode ended in 0 steps" in repr(comparison)
+    assert "nan" not in repr(comparison).lower()
+    with pytest.raises(ValueError, match="No episode ended"):
+        comparison.table()
+
+
+def test_a_figure_of_many_groups_shows_the_highest(write):
+    runs = [write(env_kwargs={"g": g}, reward=float(g)) for g in range(26)]
+    (legend,) = rlnb.compare(runs).plot().legends
+    assert [text.get_text() for text in legend.texts] == list(map(str, range(2, 26)))
+    assert "24 highest of 26" in legend.get_title().get_text()
 
 
 def test_namesakes_from_two_modules_stay_apart(write):

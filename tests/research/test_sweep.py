@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -15,7 +14,8 @@ from support.browser import until
 from support.clusters import dask_cluster
 
 import rlnb
-from rlnb.experiments import sweep as sweeping
+from rlnb.experiments import runner
+from rlnb.experiments.reuse import SweepFolder
 from rlnb.experiments.trials import points
 
 ALGORITHM = rlnb.PPO(n_steps=16, n_epochs=1, batch_size=32)
@@ -62,7 +62,7 @@ def half_failed(tmp_path_factory):
 
 
 def test_a_failed_trial_is_shown_and_the_other_goes_on(half_failed):
-    folder, result = half_failed
+    _, result = half_failed
     assert [run.state for run in result.runs] == ["finished", "failed"]
     assert [run.settings["workers"] for run in result.runs] == [1, 1]
     table = result.table()
@@ -70,18 +70,26 @@ def test_a_failed_trial_is_shown_and_the_other_goes_on(half_failed):
     assert table.loc[1, "mean"] == pytest.approx(1, abs=0.1)
     assert "The lever is stuck." in repr(result)
     assert "1 failed" in result.plot().legends[0].texts[1].get_text()
-    assert rlnb.compare(folder).table().sort_index().equals(table)
 
 
-def test_called_again_it_does_only_what_is_missing(half_failed, tmp_path):
+def test_a_failed_trial_goes_on_with_mended_code_and_the_result_says_so(half_failed, tmp_path):
     folder = shutil.copytree(half_failed[0], tmp_path / "moved")
-    result = sweep(folder, prizes=(1, 5, 9))
-    assert list(leases(folder).values()).count(1) == 2  # the finished one and the new one
-    assert leases(folder)["env_kwargs.prize=5,seed=0"] == 2
-    assert result.table()["mean"].to_dict() == pytest.approx({1: 1, 5: 5, 9: 9}, abs=0.1)
+    with pytest.warns(UserWarning, match="code has changed.*env: broken 5 to None"):
+        result = sweep(folder)
+    assert leases(folder) == {
+        "env_kwargs.prize=1,seed=0": 1,
+        "env_kwargs.prize=1,version=2,seed=0": 1,
+        "env_kwargs.prize=5,seed=0": 2,
+    }
+    assert "version=2" in result.runs[0].folder.name
+    assert result.table()["mean"].to_dict() == pytest.approx({1: 1, 5: 5}, abs=0.1)
+    assert "prize=5: 1 went on with mended code (Slot)" in repr(result)
+    assert rlnb.compare(folder).table().index.tolist() == [
+        *(("Slot(broken=5)", 1), ("Slot(broken=None)", 1), ("Slot(broken=None)", 5))
+    ]
 
     before = leases(folder)
-    assert len(sweep(folder, prizes=[9]).runs) == 1
+    assert len(sweep(folder, prizes=[5]).runs) == 1
     assert leases(folder) == before
 
 
@@ -111,7 +119,7 @@ def test_a_new_seed_takes_the_folders_value_of_a_setting_that_is_not_named(half_
     with pytest.raises(ValueError, match=r"gamma=0\.5, where this sweep has 0\.99"):
         sweep(folder, algorithm=ALGORITHM.with_changes(gamma=0.99))
     with pytest.warns(UserWarning, match=r"have gamma=0\.5, which this call does not name"):
-        result = sweep(folder, prizes=[1], seeds=2)
+        result = sweep(folder, broken=5, prizes=[1], seeds=2)
     assert [run.settings["algorithm"]["gamma"] for run in result.runs] == [0.5, 0.5]
     assert rlnb.compare(result).table().seeds.tolist() == [2]
 
@@ -120,7 +128,7 @@ def test_on_dask_trials_share_the_slots_and_give_the_same_episodes(half_failed, 
     with dask_cluster(workers=1, threads=2, folder=tmp_path) as client:
         with pytest.raises(ValueError, match="has 2 free of 2"):
             sweep(tmp_path / "sweep", cluster=client, n_jobs=None, workers=3, n_envs=3)
-        assert sweeping._room(points("CartPole-v1", "ppo", None, {"cluster": client})[0]) == 2
+        assert runner.room_for(points("CartPole-v1", "ppo", None, {"cluster": client})) == 2
         runs = sweep(tmp_path / "sweep", prizes=(1, 5, 9), cluster=client, n_jobs=None).runs
     assert {(run.state, run.settings["cluster"]["kind"]) for run in runs} == {("finished", "dask")}
     here, there = (r.episodes.drop(columns="time") for r in (half_failed[1].runs[0], runs[0]))
@@ -128,12 +136,12 @@ def test_on_dask_trials_share_the_slots_and_give_the_same_episodes(half_failed, 
 
 
 SCRIPT = """
-import signal, sys, rlnb
+import signal, sys, traceback, rlnb
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 try:
     rlnb.sweep("CartPole-v1", seeds=3, steps=1e8, n_jobs=2, folder="sweep")
 except KeyboardInterrupt:
-    print("torch" in sys.modules)
+    print("torch" in sys.modules, traceback.format_exc().count("File "))
 """
 
 
@@ -146,7 +154,7 @@ def test_an_interrupt_stops_every_trial_with_a_checkpoint(tmp_path):
             said = script.communicate(timeout=60)[0].decode()
         finally:
             script.kill()
-    assert said.endswith("call it again with folder='sweep'.\nFalse\n")
+    assert said.endswith("call it again with folder='sweep'.\nFalse 2\n")
     runs = rlnb.list_runs(tmp_path / "sweep")
     assert [run.state for run in runs] == ["stopped", "stopped"]
     assert all(any(run._store.checkpoints.iterdir()) for run in runs)
@@ -171,19 +179,10 @@ def test_the_grid_takes_algorithms_their_settings_options_and_env_kwargs():
     }
 
 
-def test_a_value_added_in_front_takes_no_other_values_folder():
-    def folders(envs):
-        return [point.folder_name(0) for point in points(None, "ppo", {"env": envs}, {})]
-
-    partials = [partial(gym.make, "Pendulum-v1", g=g) for g in (1, 2, 3)]
-    assert folders(partials)[1:] == folders(partials[1:])
-    lambdas = [lambda make=make: make() for make in partials]
-    assert not set(folders(lambdas)) & set(folders(lambdas[1:]))
-
-
-def test_every_value_gets_a_safe_folder_of_its_own():
+def test_every_value_gets_a_safe_folder_of_its_own(tmp_path):
     values = ["a", "A", "../a", "a" * 300, "a" * 301, 1, "1", lambda: 1, lambda: 2, (1, 2), None]
-    names = [p.folder_name(0) for p in points("CartPole-v1", "ppo", {"env_kwargs.x": values}, {})]
+    plan = points("CartPole-v1", "ppo", {"env_kwargs.x": values}, {})
+    names = [trial.folder.name for trial in SweepFolder(tmp_path, False).place(plan, [0])[0]]
     assert len({name.lower() for name in names}) == len(values)
     assert all(len(name) < 90 and os.path.basename(name) == name for name in names)
 
@@ -193,9 +192,9 @@ def test_every_value_gets_a_safe_folder_of_its_own():
     [({}, 12), ({"workers": 4}, 3), ({"workers": 3, "mode": "async"}, 3), ({"threads": 20}, 1)],
 )
 def test_trials_fit_the_cores(monkeypatch, options, at_once):
-    monkeypatch.setattr(sweeping, "usable_cpus", lambda: 12)
-    monkeypatch.setattr(sweeping, "TRIAL_BYTES", 1)
-    assert sweeping._room(points("CartPole-v1", "ppo", None, options)[0]) == at_once
+    monkeypatch.setattr(runner, "usable_cpus", lambda: 12)
+    monkeypatch.setattr(runner, "TRIAL_BYTES", 1)
+    assert runner.room_for(points("CartPole-v1", "ppo", None, options)) == at_once
 
 
 @pytest.mark.parametrize(
@@ -216,6 +215,9 @@ def test_trials_fit_the_cores(monkeypatch, options, at_once):
         ({"seeds": 0}, ValueError, "at least 1"),
         ({"step": 10}, TypeError, "Did you mean 'steps'"),
         ({"show": [print]}, TypeError, "names"),
+        ({"grid": {"algorithm": ["ppo", "sac"]}}, ValueError, "SAC cannot serve.*Discrete"),
+        ({"grid": {"gamma": [*np.linspace(0, 1, 5000), 2, 0.5]}}, ValueError, "gamma must be"),
+        ({"grid": {"workers": [1, 4], "n_envs": [2, 4]}}, ValueError, "more than n_envs"),
     ],
 )
 def test_a_wrong_argument_raises_before_anything_starts(tmp_path, monkeypatch, given, error, words):

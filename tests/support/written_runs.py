@@ -47,7 +47,11 @@ class WrittenRun:
             row |= {"reward": reward, "length": 10, "q0": reward / 3, "discounted_reward": reward}
             self.tables.add("episodes", row | {name: f(n) for name, f in statistics.items()})
         total = first + count
-        losses = {"actor_loss": self.rng.normal(), "critic_loss": 100 / total, "entropy": 0.5}
+        losses = {
+            "actor_loss": self.rng.normal(),
+            "critic_loss": 100 / max(total, 1),
+            "entropy": 0.5,
+        }
         self.tables.add("updates", {"step": 10 * total, "time": total / 50, **losses})
         workers = [{"worker": w, "speed": 900 + 200 * w} for w in range(2)]
         seconds = {"time": total / 50, "collect_seconds": 2.0, "learn_seconds": 1.0}
