@@ -63,6 +63,8 @@ class Normalizer:
     def observe(self, experience: Experience) -> None:
         if self._scales_observations:
             self._observations.add(self._layout.vectors(flat(experience.observations)))
+            for each in experience.relabelled:  # the real goal may be the same in every episode
+                self._observations.add(self._layout.vectors(each.observations))
             self._refresh()
 
     def observe_rewards(self, experience: Experience) -> None:
@@ -75,7 +77,8 @@ class Normalizer:
             running = returns[t] * kept[t]
         self._running[experience.copies] = running
         self._returns.add(returns.reshape(-1, 1))
-        np.maximum(self._largest_return, np.abs(returns).max(), out=self._largest_return)
+        for paid in (returns, *(each.rewards for each in experience.relabelled)):
+            np.maximum(self._largest_return, np.abs(paid).max(), out=self._largest_return)
         self._refresh()
 
     def _refresh(self) -> None:

@@ -18,6 +18,7 @@ from rlnb.algorithms.state import to_array
 from rlnb.policy.actions import Choices
 from rlnb.policy.experience import Experience
 from rlnb.policy.exploration import Head
+from rlnb.policy.goals import GOALS_PER_STEP
 
 Settings = TypeVar("Settings", bound=OffPolicy)
 
@@ -33,7 +34,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
     def __init__(self, settings: Settings, task: Task) -> None:
         super().__init__(settings, task)
         choice = np.zeros(self._actions.size, "i8" if isinstance(self._actions, Choices) else "f4")
-        capacity = min(settings.buffer_size, task.steps)
+        capacity = min(settings.buffer_size, task.steps * (1 + GOALS_PER_STEP * settings.hindsight))
         self._replay = ReplayBuffer(capacity, self._layout.empty(), choice, settings.gamma)
         self._priorities = Priorities(capacity) if settings.prioritized else None
         self._saved_priorities: np.ndarray | None = None  # until the buffer has been restored

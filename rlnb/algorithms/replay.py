@@ -65,6 +65,11 @@ class ReplayBuffer:
             **experience.extras,
         }
         self._append({name: flat(array) for name, array in rows.items()})
+        # These get no links: the steps that followed were taken for another goal.
+        for each in experience.relabelled:
+            rows = each._asdict()
+            rows["discounts"] = self._gamma * ~rows.pop("terminated")
+            self._append({**rows, "previous": np.zeros(len(each.rewards), np.int32)})
 
     def sample(self, rng: np.random.Generator, count: int, n_steps: int) -> Arrays:
         return self.transitions(rng.integers(self.first, self.stop, count) % self.capacity, n_steps)

@@ -28,6 +28,7 @@ from rlnb.algorithms.fields import (
     widths,
 )
 from rlnb.policy.actions import actions_of, bounded
+from rlnb.policy.goals import goal_columns
 from rlnb.policy.layers import ACTIVATIONS
 from rlnb.policy.observations import Layout
 from rlnb.policy.reading import reading_for, reading_of_format_1
@@ -271,6 +272,11 @@ class OffPolicy(Algorithm):
         check=flag,
         help="Replay transitions more often the larger their error is. For rare rewards.",
     )
+    hindsight: bool = setting(
+        default=False,
+        check=flag,
+        help="Also replay each step as if a later state had been the goal. For sparse goal tasks.",
+    )
 
 
 @settings_class
@@ -390,8 +396,12 @@ def steps_per_round(algorithm: Algorithm) -> int:
 def layout_for(algorithm: Algorithm, space: Space, format: int = 2) -> Layout:
     """How the algorithm reads a space, in a run that began in the given format."""
     if format == 1:
-        return Layout(space, reading_of_format_1(space))
-    return Layout(space, reading_for(space, algorithm.images, algorithm.encoder is not None))
+        layout = Layout(space, reading_of_format_1(space))
+    else:
+        layout = Layout(space, reading_for(space, algorithm.images, algorithm.encoder is not None))
+    if getattr(algorithm, "hindsight", False):
+        goal_columns(layout)
+    return layout
 
 
 def serving(action_space: Space) -> list[str]:

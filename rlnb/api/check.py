@@ -19,7 +19,7 @@ from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Space, Unfit, build
 from rlnb.store.failure import Failed
 from rlnb.worker.env_factory import Unsendable
-from rlnb.worker.inspection import TRIALS, Finding, random_actions, raw_sizes, read_as
+from rlnb.worker.inspection import TRIALS, Finding, goal_rewards, random_actions, raw_sizes, read_as
 from rlnb.worker.launchers import as_subprocess
 from rlnb.worker.module_state import notebook_state
 from rlnb.worker.supervisor import Link, Supervised, ask
@@ -118,18 +118,20 @@ def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator
         observations, actions = map(build, hello.spaces.values())
         yield Finding("ok", f"Built in a worker. Observations: {observations}. Actions: {actions}.")
         yield from (Finding("warning", text) for text in hello.warnings)
+        trials = [*TRIALS] if algorithm.normalize is True else [*TRIALS, raw_sizes]
         try:
             check_fit(algorithm, actions)
             layout = layout_for(algorithm, observations)
             ask(worker, "inspect", partial(read_as, layout))
             yield Finding("ok", _network(algorithm, layout))
+            trials += [goal_rewards] * told.hindsight
         except Unfit as unfit:
             yield Finding("problem", str(unfit))
             try:
                 actions_of(actions)
             except Unfit:
                 return  # There are no legal actions to try.
-        for trial in TRIALS if algorithm.normalize is True else (*TRIALS, raw_sizes):
+        for trial in trials:
             doing = f"The worker was lost while trying {trial.__name__.replace('_', ' ')}."
             findings = ask(worker, "inspect", trial)
             yield from findings

@@ -80,6 +80,7 @@ class RunConfig(Options):
             self.seed,
             self.on_error,
             self.paths,
+            hindsight=self.algorithm.values.get("hindsight", False),
         )
 
 

@@ -6,6 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 
+class Transitions(NamedTuple):
+    """Steps that stand alone, with one leading axis. The fields are as in `Experience`."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray
+    terminated: np.ndarray
+
+
 class Experience(NamedTuple):
     """Consecutive steps of some copies of the environment, a column for each copy."""
 
@@ -19,6 +29,7 @@ class Experience(NamedTuple):
     terminated: np.ndarray  # nothing follows, so nothing is bootstrapped
     ended: np.ndarray  # the next step is another episode's: terminated, truncated or cut
     extras: dict[str, np.ndarray]  # whatever else the actor noted, such as "log_probs"
+    relabelled: tuple[Transitions, ...] = ()  # by hindsight: copy by copy, an entry an episode
 
     @property
     def size(self) -> int:
@@ -28,13 +39,14 @@ class Experience(NamedTuple):
 def side_by_side(parts: Sequence[Experience]) -> Experience:
     if len(parts) == 1:
         return parts[0]
-    copies, continued, *steps, extras = zip(*parts, strict=True)
+    copies, continued, *steps, extras, relabelled = zip(*parts, strict=True)
     return Experience._make(
         [
             np.concatenate(copies),
             np.concatenate(continued),
             *(np.concatenate(arrays, axis=1) for arrays in steps),
             {name: np.concatenate([each[name] for each in extras], axis=1) for name in extras[0]},
+            sum(relabelled, ()),
         ]
     )
 

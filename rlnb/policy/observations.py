@@ -196,6 +196,13 @@ class Layout:
             return vectors
         return np.hstack([vectors, rows[:, self._float_bytes :] / np.float32(255)])
 
+    def columns(self, part: Part) -> np.ndarray:
+        """Where a part lies in a row."""
+        if part.kind == "image":
+            return np.arange(part.place.start, part.place.stop) + self._shift
+        each = np.dtype(self.precision).itemsize // self.row_dtype.itemsize
+        return np.arange(part.place.start * each, part.place.stop * each)
+
     def real(self) -> np.ndarray:
         """Which elements of the vector part are measurements, and so worth normalising."""
         mask = np.zeros(self.floats, bool)

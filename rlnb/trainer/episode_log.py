@@ -61,6 +61,8 @@ class EpisodeLog:
                     (t, offset + place, delivery.worker, delivery.env_indices[place], episode)
                 )
             offset += len(delivery.env_indices)
+            for topic, text in delivery.fragment.warnings.items():
+                status.notes = {f"warning: {topic}": text, **status.notes}  # the first one stays
         if not ended:
             return
         ended.sort(key=lambda entry: entry[:2])  # the same order for any number of workers

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlnb.policy.actor import Actor
-from rlnb.policy.experience import Experience
+from rlnb.policy.experience import Experience, Transitions
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker.activity import Activity, Doing
@@ -22,6 +23,7 @@ from rlnb.worker.guarded_env import (
     derive_seed,
     guarded_actions,
 )
+from rlnb.worker.hindsight import Hindsight, diagnosing_goals, reward_function
 
 PATIENCE = 20  # failures of one environment in a row, with no progress between
 PROGRESS = 100  # good steps that count as progress, as a finished episode does
@@ -33,6 +35,7 @@ class Fragment(NamedTuple):
     unseen: dict[str, str]  # tracked names that no episode here has had, with near matches
     next_episodes: list[int]  # for a worker that takes over from this one
     seconds: float
+    warnings: dict[str, str]  # by topic
 
 
 class Collector:
@@ -56,11 +59,17 @@ class Collector:
         self._rngs = [np.random.default_rng(self._seed("explore", i)) for i in first_episodes]
         self._streaks = [0] * len(first_episodes)
         self._current: Any = None
+        self._hindsight = [
+            Hindsight(self._seed("goals", index)) for index in first_episodes if config.hindsight
+        ]
 
     def build(self, imported: Callable[[], object] = lambda: None) -> None:
         for index, episode in self._first_episodes.items():
             self.players.append(self._config.guarded_env(index, self._activity, imported=imported))
             self.players[-1].episode = episode - 1
+            if self._hindsight:
+                with diagnosing_goals():
+                    reward_function(self.players[-1].env)
 
     def collect(self, policy: PolicySpec, steps: int) -> Fragment:
         began = time.perf_counter()
@@ -76,6 +85,7 @@ class Collector:
         noise = np.stack([self._actor.noise(rng, steps) for rng in self._rngs], axis=1)
         all_outputs, all_choices, results, cuts = [], [], [], []
         self._episodes: list[tuple[int, int, Finished]] = []
+        relabelled: list[list[Transitions]] = [[] for _ in self._hindsight]
         for t in range(steps):
             before[t] = self._current
             outputs, choices, actions = self._choose(before[t], noise[t])
@@ -88,6 +98,12 @@ class Collector:
                     retried = self._start_over(error, column, rows[column])
                     before[t, column], outputs[column], choices[column], result = retried
                 results.append(result)
+                if relabelled:
+                    step = before[t, column], choices[column], rows[column], result
+                    with diagnosing_goals():
+                        relabelled[column] += self._hindsight[column].add(
+                            self.players[column], *step
+                        )
                 if result[2]:
                     self._finish(t, column)
                     ended.append(column)
@@ -114,6 +130,7 @@ class Collector:
             terminated=terminated,
             ended=ends,
             extras={name: v.reshape(*shape, *v.shape[1:]) for name, v in extras.items()},
+            relabelled=tuple(chain(*relabelled)),
         )
         return Fragment(
             experience,
@@ -121,6 +138,7 @@ class Collector:
             self._unseen(),
             [player.episode + 1 for player in self.players],
             time.perf_counter() - began,
+            {topic: text for each in self.players for topic, text in each.warnings.items()},
         )
 
     def _choose(

@@ -33,6 +33,7 @@ class WorkerConfig:
     on_error: str
     paths: list[str]  # where the user's modules are
     modules: ModuleState = field(default_factory=dict)  # as the notebook has them
+    hindsight: bool = False
 
     def register_ids(self, replace: bool) -> None:
         register([_load(code, "env") for code in self.registrations], replace)

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 
 from rlnb.policy.actor import Actor
@@ -66,6 +67,7 @@ class GuardedEnv:
         self.reset_options = reset_options
         self.recorder = Recorder(env, track or [], callbacks)
         self.episode = -1
+        self.warnings: dict[str, str] = {}  # for the user, by topic
         self.layout, self._gamma = layout, gamma
         self._activity = activity or Activity()
 
@@ -85,7 +87,7 @@ class GuardedEnv:
                 "reset",
             )
         self.layout.write(result[0], row)
-        self._observation = result[0]
+        self.observation = result[0]
         self._first = row.copy()
         self._rows.append(self._first)
         self._activity.note(_CALLBACK, self.index, self.episode)
@@ -113,7 +115,7 @@ class GuardedEnv:
         self._rows.append(row)
         self._discounted += self._discount * reward
         self._discount *= self._gamma
-        self._observation, self._terminated, self._info = observation, terminated, info
+        self.observation, self._terminated, self.info = observation, terminated, info
         self.recorder.count(reward)
         if self.recorder.busy:
             self._activity.note(_CALLBACK, self.index, self.episode, self._step)
@@ -123,7 +125,7 @@ class GuardedEnv:
     def statistics(self) -> dict[str, Any]:
         """Ask `track` and the callbacks about the episode that has ended."""
         self._activity.note(_CALLBACK, self.index, self.episode, self._step)
-        return self.recorder.finish(self._terminated, self._info)
+        return self.recorder.finish(self._terminated, self.info)
 
     def finished(self, statistics: dict[str, Any]) -> Finished:
         totals = self.recorder.reward, self.recorder.length, self._terminated
@@ -155,7 +157,7 @@ class GuardedEnv:
             if self._activity.cancelled:
                 raise Cancelled
             self._activity.note(_CALLBACK, self.index, self.episode, self._step)
-            action = action_from(controller, self._observation, self.env.action_space)
+            action = action_from(controller, self.observation, self.env.action_space)
             if self.step(action, self.layout.empty())[2]:
                 return True
         return False
@@ -209,14 +211,25 @@ class BadAction(Unfit):
         self.row = row
 
 
-def as_reward(reward: Any) -> float:
+def method_of(env: Any, name: str) -> Callable[..., Any] | None:
+    """The method of the outermost wrapper that has it, or of the environment."""
+    while not callable(method := getattr(env, name, None)):
+        if not isinstance(env, gymnasium.Wrapper):
+            return None
+        env = env.env
+    return method
+
+
+def as_reward(reward: Any, source: str = "step") -> float:
     if isinstance(reward, np.floating | int) and -ABSURD <= (number := float(reward)) <= ABSURD:
         return number
     array = np.asarray(reward)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise Unfit(
-            f"step() returned the reward {reward!r:.100}, which is not one number.",
-            "Return `observation, reward, terminated, truncated, info`, with a float as reward.",
+            f"{source}() returned the reward {reward!r:.100}, which is not one number.",
+            "Return `observation, reward, terminated, truncated, info`, with a float as reward."
+            if source == "step"
+            else "Return one float for one pair of goals.",
             "reward",
         )
     check_sane(array.item(), "reward")

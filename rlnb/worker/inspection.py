@@ -17,6 +17,7 @@ from rlnb.policy.observations import Layout
 from rlnb.stats.recorder import unknown_track
 from rlnb.store.failure import Failure
 from rlnb.worker.guarded_env import GuardedEnv
+from rlnb.worker.hindsight import diagnosing_goals, reward_mismatch
 
 SECONDS = 1.5  # for a trial, beyond its first step: a slow simulator gets fewer steps
 _LARGE = 1e6
@@ -160,6 +161,14 @@ def extreme_actions(players: list[GuardedEnv]) -> list[Finding]:
                 Finding("problem", f"Holding the {name} action, {action}, fails.", play.failure)
             ]
     return [Finding("ok", "Actions held at their limits give sane values.")]
+
+
+def goal_rewards(players: list[GuardedEnv]) -> list[Finding]:
+    """For hindsight, which takes `compute_reward` for the reward."""
+    play = _Play(players[0]).run(islice(random_legal(players[0].env.action_space), 1), SECONDS)
+    with diagnosing_goals():
+        warning = reward_mismatch(players[0], play.rewards[0])
+    return [Finding("warning", warning)] if warning else []
 
 
 def seeding(players: list[GuardedEnv]) -> list[Finding]:
