@@ -224,7 +224,9 @@ class BaseLearner(Generic[Settings]):
 
     def take_statistics(self) -> dict[str, float]:
         totals, self._totals = self._totals, {}
-        return {name: total / count for name, (total, count) in totals.items()}
+        means = {name: total / count for name, (total, count) in totals.items()}
+        signs = self._signs() if means else {}
+        return means | {name: value for name, value in signs.items() if name not in means}
 
     def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:
         attributes, arrays = self._saved.save()
@@ -254,6 +256,10 @@ class BaseLearner(Generic[Settings]):
 
     def _learn(self, experience: Experience) -> None:
         raise NotImplementedError
+
+    def _signs(self) -> dict[str, float]:
+        """What `run.health()` needs besides the losses. A name that a loss reports comes first."""
+        return {f"{name}_grad_norm": self._optimizers[name].take_norm() for name in self._rates}
 
     def _head(self) -> Head:
         return self.exploration_head()

@@ -13,6 +13,7 @@ from rlnb.algorithms.learner import BaseLearner, schedule
 from rlnb.algorithms.networks import Critics
 from rlnb.algorithms.priorities import FIRST_BETA, Priorities
 from rlnb.algorithms.replay import ReplayBuffer
+from rlnb.algorithms.returns import explained_variance
 from rlnb.algorithms.settings import OffPolicy
 from rlnb.algorithms.state import to_array
 from rlnb.policy.actions import Choices
@@ -30,6 +31,8 @@ class OffPolicyLearner(BaseLearner[Settings]):
     `state_values`. A batch has `observations`, `actions`, `rewards` (the discounted sum of up to
     `n_steps`), `next_observations` (after those) and `discounts` (0 where an episode terminated).
     """
+
+    _last_batch: Batch | None = None
 
     def __init__(self, settings: Settings, task: Task) -> None:
         super().__init__(settings, task)
@@ -89,6 +92,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
         for batch in self._batches(int(due)):
             self.updates += 1
             self.update_networks(batch)
+            self._last_batch = batch
 
     def _batches(self, count: int) -> Iterator[Batch]:
         if not self._priorities:
@@ -99,6 +103,25 @@ class OffPolicyLearner(BaseLearner[Settings]):
         for places, weights in self._priorities.batches(self._rng, count, size, beta):
             fields = self._replay.transitions(places, self.settings.n_steps)
             yield self._batch(fields | {"weights": weights})
+
+    @torch.no_grad()
+    def _signs(self) -> dict[str, float]:
+        """The critic's values on the last batch, against what its next values imply."""
+        if (batch := self._last_batch) is None:
+            return {}
+        before, actions, rewards, after, discounts = map(self._tensor, batch)
+        if type(self).action_values is BaseLearner.action_values:
+            values = to_array(self.state_values(before))
+        else:
+            values = to_array(self.action_values(before, actions))
+        targets = to_array(rewards + discounts * self.state_values(after))
+        unit = self._normalizer.reward_scale / self._unit
+        return {
+            "explained_variance": explained_variance(values, targets),
+            "mean_q": float(values.mean()) * unit,
+            "td_error": float(np.abs(targets - values).mean()) * unit,
+            **super()._signs(),
+        }
 
     def _sample_batch(self) -> Batch:
         size, n_steps = self.settings.batch_size, self.settings.n_steps

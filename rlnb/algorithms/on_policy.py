@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import BaseLearner, Loss
-from rlnb.algorithms.returns import advantages
+from rlnb.algorithms.returns import advantages, explained_variance
 from rlnb.algorithms.settings import OnPolicy
 from rlnb.policy.actions import Choices
 from rlnb.policy.experience import Experience, flat
@@ -31,6 +31,7 @@ class OnPolicyLearner(BaseLearner[Settings]):
 
     _adam_eps = 1e-5
     _deferred: Iterable[Batch] = ()  # what the critic has yet to learn from
+    _explained = 0.0  # of the variance of the last rollout's returns
 
     def build_networks(self) -> None:
         if isinstance(self._actions, Choices):
@@ -90,6 +91,7 @@ class OnPolicyLearner(BaseLearner[Settings]):
         if is_first := self._normalizer.has_seen_nothing:  # until now, every input has been 0
             self._normalizer.observe(experience)
         rollout, minibatches = self._rollout(experience), self._minibatches(experience.size)
+        self._explained = explained_variance(rollout["values"], rollout["returns"])
         for batch in self._batches(rollout, minibatches):
             self.update_networks(batch)
             self.updates += 1
@@ -98,6 +100,9 @@ class OnPolicyLearner(BaseLearner[Settings]):
         self._deferred = self._batches(rollout, minibatches) if self._gradients else ()
         if not is_first:  # it changes last: the updates had to see the one that chose the actions
             self._normalizer.observe(experience)
+
+    def _signs(self) -> dict[str, float]:
+        return {"explained_variance": self._explained, **super()._signs()}
 
     def _minibatches(self, size: int) -> list[np.ndarray]:
         """Which of a rollout's steps each update takes."""

@@ -3,6 +3,7 @@ and a target's update are one operation each."""
 
 import copy
 import math
+from collections import deque
 from typing import Generic, TypeVar
 
 import torch
@@ -27,6 +28,7 @@ class Optimizer:
         self.clear_gradients()
         self._mean, self._square = torch.zeros_like(self.values), torch.zeros_like(self.values)
         self._steps = self.values.new_zeros(())
+        self._norms: deque[float] = deque(maxlen=1000)
         # On the CPU, NumPy's calls on the same memory cost a fifth of torch's.
         shared = self.values.device.type == "cpu"
         self._gradients = self.gradients.numpy() if shared else self.gradients
@@ -35,6 +37,12 @@ class Optimizer:
     @property
     def is_idle(self) -> bool:
         return not self._steps.item()
+
+    def take_norm(self) -> float:
+        """The mean length of the gradient before clipping, since the last call."""
+        mean = sum(self._norms) / max(1, len(self._norms))
+        self._norms.clear()
+        return mean
 
     def clear_gradients(self) -> list[nn.Parameter]:
         """Get ready for a backward pass, and return the parameters."""
@@ -48,6 +56,7 @@ class Optimizer:
         norm = math.sqrt(self._gradients.dot(self._gradients))  # type: ignore[arg-type]
         if not math.isfinite(norm):
             raise Diverged(f"the {self.name}'s gradient")
+        self._norms.append(norm)
         if self._max_norm and norm > self._max_norm:
             self._gradients *= self._max_norm / norm
         self._count += 1

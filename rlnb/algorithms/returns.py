@@ -25,3 +25,9 @@ def advantages(
     for t in reversed(range(len(carried))):
         result[t] += carried[t] * result[t + 1]
     return result
+
+
+def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
+    """1 where the values follow the targets exactly, and 0 where they do as well as a constant."""
+    variance = targets.var(dtype=np.float64)
+    return float(1 - (targets - values).var(dtype=np.float64) / variance) if variance else 0.0

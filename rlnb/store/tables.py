@@ -19,7 +19,7 @@ from rlnb.store.files import read_json, write_json
 Row = dict[str, Any]
 Marks = dict[str, list[list[int]]]  # table -> [segment, bytes that count] in order
 
-TABLES = ("episodes", "updates", "evaluations", "baseline", "failures")
+TABLES = ("episodes", "updates", "evaluations", "baseline", "inputs", "failures")
 COLUMNS = {
     "episodes": (
         *("episode", "step", "time", "worker", "env_index"),

@@ -3,6 +3,8 @@
 import time
 from collections import deque
 
+import numpy as np
+
 from rlnb.algorithms.core import Learner
 from rlnb.algorithms.settings import OnPolicy, steps_per_round
 from rlnb.config.run import RunConfig
@@ -12,6 +14,7 @@ from rlnb.trainer.checkpointing import SAVED_STATUS, Checkpointer
 from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat
 from rlnb.trainer.pool import Delivery, Pool
+from rlnb.trainer.signs import InputSigns, StepSigns
 
 _UPDATE_ROW_STEPS = 250  # the least between two rows of `updates`
 _LEAST_EVALUATION_STEPS = 10_000  # that an evaluation's episode may take before it is cut
@@ -36,6 +39,10 @@ class Loop:
         self._waiting: list[tuple[int, Experience]] = []  # by version, for a rollout to fill up
         self._behind = False  # whether the learner has some of the last round left to do
         self._used = self._discarded = self._lag = 0  # since the last row of `updates`
+        policy = pool.published.policy
+        self._step_signs = StepSigns(policy.actions, log.labels.action_names)
+        self._input_signs = InputSigns(policy.layout, config.n_envs, log.labels.observation_names)
+        self._reported_seconds = self._seconds()
         self._reported_at = self._checkpointed_step = self._status.steps
         self._recent: deque[tuple[float, int]] = deque([(self._status.time, self._status.steps)])
         self._clock = self._checkpointed_at = time.monotonic()
@@ -78,12 +85,23 @@ class Loop:
     def report(self) -> None:
         """Write a row of `updates`, if there have been any since the last."""
         self._learner.finish_learning()
+        signs, seconds = self._step_signs.take(), self._seconds()
+        total, collecting, learning = (seconds - self._reported_seconds).tolist()
         if statistics := self._learner.take_statistics():
+            signs["collect_share"] = round(collecting / (total or 1), 4)
+            signs["learn_share"] = round(learning / (total or 1), 4)
+            statistics |= {name: value for name, value in signs.items() if name not in statistics}
             lag, arrived = self._lag / max(1, self._used), max(1, self._used + self._discarded)
             staleness = {"lag": lag, "discarded": self._discarded / arrived}
             self._log.add_update({"updates": self._learner.updates, **staleness}, statistics)
+        if inputs := self._input_signs.take():
+            self._tables.add("inputs", {"step": self._status.steps, **inputs})
         self._used = self._discarded = self._lag = 0
-        self._reported_at = self._status.steps
+        self._reported_at, self._reported_seconds = self._status.steps, seconds
+
+    def _seconds(self) -> np.ndarray:
+        status = self._status
+        return np.array([status.time, status.collect_seconds, status.learn_seconds])
 
     def _round(self) -> None:
         status, before = self._status, self._status.steps
@@ -123,6 +141,8 @@ class Loop:
         estimate, policy = self._learner.estimate_returns, self._pool.published.policy
         self._log.add_episodes(deliveries, experience, seconds, estimate, policy)
         self._learner.observe_steps(experience)
+        self._step_signs.see(experience)
+        self._input_signs.see(experience)
         self._status.steps += experience.size
         self._waiting.append((deliveries[0].version, experience))
 
