@@ -131,7 +131,7 @@ def _choices(given: Sequence[Any]) -> dict[str, Named]:
         for env, named, name in zip(given, own, names, strict=True)
     ]
     choices = dict(zip(numbered(labels), own, strict=True))
-    demos = {demo.__name__: demo for demo in (envs.Maze, envs.SteeringRobot)}
+    demos = {demo.__name__: demo for demo in (envs.Maze, envs.SteeringRobot, envs.HeatedTank)}
     ids = [name for name in sorted(gymnasium.registry, key=str.lower) if "GymV2" not in name]
     others = {**demos, **{name: name for name in ids}}
     return choices | {label: Named(env) for label, env in others.items() if label not in choices}

@@ -13,6 +13,7 @@ from rlnb.figures.style import DPI, GREY, INK, NotebookFigure, color, plain, sho
 
 MOST_AXES = 18  # that a figure has unless it is told which
 _ROWS = 6  # axes in a column, before another column is begun
+_LETTERS_AN_INCH = 11
 _DASHED: dict[str, Any] = {"ls": "--", "lw": 1.0, "zorder": 3}
 
 
@@ -29,9 +30,11 @@ def plot_trace(
     size = (7 if columns == 1 else 4.2 * columns, 0.7 + height * rows)
     figure = NotebookFigure(size, DPI, layout="constrained")
     grid, axes = figure.add_gridspec(rows, columns), list[Axes]()
+    too_long = max(map(len, chosen)) > _LETTERS_AN_INCH * height  # to fit beside an axis
     for place, name in enumerate(chosen):
         ax = figure.add_subplot(grid[place % rows, place // rows], sharex=axes[0] if axes else None)
         axes.append(short_ticks(style_axes(ax)))
+        _label(ax, name, data.units[name], above=too_long)
         _draw(ax, data, name, references.get(name))
         if place % rows == rows - 1 or place == len(chosen) - 1:
             ax.set_xlabel("time (s)" if data.units["time"] else "step")
@@ -56,13 +59,15 @@ def default_names(data: TraceData, references: Mapping[str, str]) -> tuple[list[
     return names, len(others) + len(actions) - len(names)
 
 
-def _draw(ax: Axes, data: TraceData, name: str, reference: str | None) -> None:
-    unit = data.units[name]
-    label, unit = plain(name, 40), f"({plain(unit)})" if unit else ""
-    if len(label) > 18:  # It would not fit beside the axis.
+def _label(ax: Axes, name: str, unit: str, above: bool) -> None:
+    label, unit = plain(name, 48), f"({plain(unit)})" if unit else ""
+    if above:
         ax.set_title(label, fontsize=8.5, fontweight="normal", pad=3)
         label = ""
     ax.set_ylabel(f"{label}{' ' if len(label + unit) < 16 else chr(10)}{unit}".strip())
+
+
+def _draw(ax: Axes, data: TraceData, name: str, reference: str | None) -> None:
     _lines(ax, data, name, _DASHED if is_set_point(name) else {})
     if reference:
         _lines(ax, data, reference, _DASHED | {"color": INK})
