@@ -19,7 +19,9 @@ class StepInfo(NamedTuple):
     iae: float
 
 
-def step_info(t: np.ndarray, y: np.ndarray, reference: float, band: float) -> StepInfo:
+def step_info(
+    t: np.ndarray, y: np.ndarray, reference: float, band: float, least_step: float
+) -> StepInfo:
     """Measure a response from its first sample on. `reference` is NaN if there is none.
 
     The step goes from the first value to the final one. Times between two samples are interpolated.
@@ -27,7 +29,7 @@ def step_info(t: np.ndarray, y: np.ndarray, reference: float, band: float) -> St
     t = t - t[0]
     errors = float(reference - y[-1]), float(np.trapezoid(np.abs(reference - y), t))
     goal = y[-1] if math.isnan(reference) else reference
-    if not _is_step(t, y, goal):
+    if abs(goal - y[0]) <= least_step or _is_recovery(t, y, goal):
         return StepInfo(math.nan, math.nan, math.nan, *errors)
     final, settling_time = _settling(t, y, reference, band) or (goal, math.inf)
     share = (y - y[0]) / (final - y[0])
@@ -36,12 +38,11 @@ def step_info(t: np.ndarray, y: np.ndarray, reference: float, band: float) -> St
     return StepInfo(rise_time, settling_time, 100 * max(float(share.max()) - 1, 0.0), *errors)
 
 
-def _is_step(t: np.ndarray, y: np.ndarray, goal: float) -> bool:
-    """False for a response that starts at its goal, or near it and recovers from a disturbance."""
+def _is_recovery(t: np.ndarray, y: np.ndarray, goal: float) -> bool:
+    """Whether it starts near its goal, is pushed far away by a disturbance, and turns back."""
     error = np.abs(goal - y)
-    recovers = _tail(t, error, _STAY_AT_REFERENCE).max() < 0.9 * error.max()
-    is_small = error[0] < 0.1 * error.max()
-    return not (math.isclose(goal, y[0], rel_tol=1e-12) or (is_small and recovers))
+    last = _tail(t, error, _STAY_AT_REFERENCE).max()
+    return bool(error[0] < 0.1 * error.max() and last < 0.9 * error.max())
 
 
 def _settling(

@@ -139,11 +139,13 @@ class Trace:
             reference = number("reference", reference)
         keys, found = [], []
         for key, rows in data.episodes():
-            rows, level = _window(rows, reference, start, end)
+            window, level = _window(rows, reference, start, end)
+            t, y = window.time.to_numpy(), window[name].ffill().to_numpy()
+            earlier, least_step = rows[rows.time < t[0]], 1e-12 * abs(y[0])
+            if isinstance(reference, str) and earlier[reference].tolist()[-1:] == [level]:
+                least_step += band * np.ptp(earlier[name])  # What is left of an earlier step.
             keys.append(key)
-            found.append(
-                step_info(rows.time.to_numpy(), rows[name].ffill().to_numpy(), level, band)
-            )
+            found.append(step_info(t, y, level, band, least_step))
         if unsettled := [
             k for k, i in zip(keys, found, strict=True) if i.settling_time == math.inf
         ]:

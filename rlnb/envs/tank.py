@@ -15,6 +15,7 @@ INLET = 300.0  # K
 MOST_HEAT = 4e5  # W
 HEATER_LAG = 10.0  # s
 USUAL_FLOW = 1.0  # kg/s
+HEAT_PER_KELVIN = 2e5  # W of a jump in heat that cost as much as 1 K of error
 
 
 class HeatedTank(ODEEnv):
@@ -26,7 +27,8 @@ class HeatedTank(ODEEnv):
     to between 0.7 and 1.3 kg/s after 200 to 350 s.
 
     The observation is the `error` (`target` less `T`), `T`, `power` and `flow`. The reward is minus
-    the error's size in kelvin. An episode is truncated after `max_steps` samples of 5 s.
+    the error's size in kelvin, less 1 for each 200 kW between `heat` and `power`, so that chatter
+    does not pay. An episode is truncated after `max_steps` samples of 5 s.
     """
 
     def __init__(self, *, max_steps: int = 100) -> None:
@@ -79,7 +81,8 @@ def _draw_signals(rng: np.random.Generator) -> dict[str, Any]:
 
 
 def _reward(t: float, state: Array, action: Array, signals: Signals) -> float:
-    return -abs(float(signals["target"] - state[0]))
+    temperature, power = state
+    return -float(abs(signals["target"] - temperature) + abs(action[0] - power) / HEAT_PER_KELVIN)
 
 
 def _observe(t: float, state: Array, action: Array, signals: Signals) -> list[float]:

@@ -152,6 +152,13 @@ def test_the_figure_has_an_axis_for_each_signal():
         trace.plot(["haet"])
 
 
+def test_where_a_name_is_too_long_to_stand_beside_its_axis_all_stand_above():
+    env = plant(state_names="Measurement.Grid.P", action_names="u", units={"u": "V"})
+    axes = rlnb.simulate(lambda observation: 0, env).plot().axes
+    assert [ax.get_title("left") for ax in axes] == ["Measurement.Grid.P", "u"]
+    assert [ax.get_ylabel() for ax in axes] == ["", "(V)"]
+
+
 @pytest.mark.parametrize(
     ("signals", "dashed"),
     [({"b_ref": 1}, [0, 1]), ({"target": 1}, [1, 0]), ({"speed": 1}, [0, 0])],
@@ -225,6 +232,13 @@ def test_the_recovery_from_a_disturbance_has_errors_but_no_step(start):
     info = trace.step_info("y", "target")
     assert info[:3].isna().all()
     assert info.iae == pytest.approx(start, rel=1e-3)  # of (start - 1 + t) exp(-t)
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_is_left_of_a_settled_step_is_no_new_one_but_a_small_new_one_is():
+    trace = response(lag, 0, lambda t: 1000 + (t >= 20), seconds=40)
+    assert trace.step_info("y", "target", start=5, end=20)[:3].isna().all()
+    assert trace.step_info("y", "target", start=20).rise_time == pytest.approx(math.log(9), 1e-3)
 
 
 @pytest.mark.parametrize("reference", ["target", None])

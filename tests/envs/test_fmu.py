@@ -378,6 +378,11 @@ def test_the_unit_starts_with_the_action_that_the_hooks_are_told_of(unit, start_
     assert observation[0] == info["told"] == expected
 
 
+def test_a_small_change_of_a_large_output_is_observed(unit):
+    with cart_env(unit(), start_values={"position0": 1e7 + 0.25}) as env:
+        assert env.reset()[0].tolist()[0] == 1e7 + 0.25
+
+
 def test_an_infinite_output_at_the_start_is_named_with_the_unset_inputs(unit):
     env = cart_env(unit(rich=True), inputs="push", outputs="log_force", signals={"gear": 1})
     message = "'log_force' is -inf.*no start value, and kept the unit's: 'force' and 'brake'"
