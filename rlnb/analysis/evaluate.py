@@ -14,7 +14,8 @@ from rlnb.policy.observations import Layout
 from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import describe, difference
 from rlnb.stats.recorder import check_callbacks, check_track, unknown_track
-from rlnb.store.tables import COLUMNS, Row
+from rlnb.store.rows import Row
+from rlnb.store.tables import COLUMNS
 from rlnb.worker.controller import check_controller
 from rlnb.worker.env_factory import is_instance, make_env
 from rlnb.worker.guarded_env import Finished, GuardedEnv

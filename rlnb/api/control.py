@@ -8,6 +8,7 @@ from typing import Any, Literal
 from rlnb.api.launch import free_slots, launcher
 from rlnb.api.reader import RunReader
 from rlnb.config.run import RunConfig, resumed_config
+from rlnb.store.failure import Failed
 from rlnb.store.folder import ENDED, Request
 
 POLL = 0.05  # seconds between looks at the status
@@ -36,7 +37,7 @@ class RunControl(RunReader):
         status = self.status()
         if status.state not in (*ENDED, "paused"):
             raise watcher.busy(status.state) if (watcher := self.watcher()) else self.store.busy()
-        config = resumed_config(RunConfig.read(self.store), options, free_slots)
+        config = resumed_config(RunConfig.read(self.store, status), options, free_slots)
         if "steps" in options and config.steps <= status.steps:
             raise ValueError(
                 f"steps={config.steps:,} is the new total, and the run has {status.steps:,} "
@@ -53,6 +54,12 @@ class RunControl(RunReader):
             self.stop()
         if watcher := self.watcher():
             watcher.take_back()
+        try:
+            self.store.check_checkpoints(status)
+        except Failed as failed:
+            raise RuntimeError(
+                f"resume() was refused: {failed.failure.message} {failed.failure.advice}"
+            ) from None
         return "resumed" if launcher(config)(self.store) else "failed"
 
     def _ask(self, request: Request, until: Collection[str]) -> None:

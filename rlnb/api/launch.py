@@ -8,8 +8,8 @@ from functools import partial
 
 from rlnb.cluster.submit import Submit, prepare
 from rlnb.config.run import RunConfig
-from rlnb.store.failure import failure_to_json
-from rlnb.store.folder import ENDED, JOB_RECORD, RunFolder, Status
+from rlnb.store.failure import Failure, failure_to_json
+from rlnb.store.folder import ENDED, JOB_RECORD, RunFolder, Status, explaining_a_full_disk
 from rlnb.store.tables import add_late_failure
 from rlnb.worker.module_state import notebook_state
 
@@ -30,24 +30,39 @@ def launcher(config: RunConfig) -> Callable[[RunFolder], bool]:
     return partial(_launch, config, prepare(config))
 
 
+@explaining_a_full_disk()
 def _launch(config: RunConfig, submit: Submit, store: RunFolder) -> bool:
-    before = store.status() if store.lease() else Status()
+    resuming = (store.path / "settings.json").exists()
+    before = store.status() if resuming else Status(checkpoint_step=0)
     unrecorded = before.failure if store.written_status().state not in ENDED else None
+    settings = config.to_json(store.code)
+    former = before.settings_before or (store.settings() if resuming else settings)
     lease = store.claim()
     status = replace(
         before, state="starting", reason="", lease=lease.number, failure=None, notes={}
     )
+    status.settings_before = None if former == settings else former
     started = False
     try:
         if unrecorded:  # A trainer that was killed could not write down its own death.
             add_late_failure(store.tables, failure_to_json(unrecorded))
+        store.write_modules(notebook_state(datetime.fromisoformat(config.created).timestamp()))
         (store.path / JOB_RECORD).unlink(missing_ok=True)
         store.request("stop", wanted=False)
         store.request("pause", wanted=False)
         store.write_status(status)
-        store.write_modules(notebook_state(datetime.fromisoformat(config.created).timestamp()))
-        store.write_settings(config.to_json(store.code))
+        store.write_settings(settings)
         started = submit(store, lease, status)
+    except OSError as error:
+        with suppress(OSError):
+            if store.written_status().state == "starting":
+                failure = Failure(
+                    "machine", f"no trainer was started: {error}", "run.resume() tries again."
+                )
+                store.write_status(
+                    replace(status, state="failed", reason=failure.summary, failure=failure)
+                )
+        raise
     finally:
         if not started:
             with suppress(OSError):

@@ -18,7 +18,8 @@ from rlnb.stats.values import check_count, column
 from rlnb.store.failure import Failure, failure_to_json
 from rlnb.store.folder import RunFolder, State, Status, new_folder, timestamp
 from rlnb.store.inbox import Inbox
-from rlnb.store.tables import Row, TableWriter
+from rlnb.store.rows import Row
+from rlnb.store.tables import TableWriter
 from rlnb.worker.diagnosis import diagnose
 
 _RESERVED = ("created", "recorded", "rlnb_format")
@@ -42,9 +43,8 @@ def record(
         show: False for silence, or a list of panels.
     """
     show, described = check_show("show", show), _describe(settings)
-    store = new_folder(folder, "recorded")
-    recording = _Recording(store)
-    store.write_settings({"created": timestamp(), "recorded": True, **described})
+    with new_folder(folder, "recorded") as store:
+        recording = _Recording(store, {"created": timestamp(), "recorded": True, **described})
     log = Log(store.path)
     with following(control_of(log.run), show):
         try:
@@ -77,7 +77,7 @@ def _describe(settings: Mapping[str, Any] | None) -> dict[str, Any]:
 class _Recording:
     """Holds the folder in a trainer's place, and moves rows from the inbox to the tables."""
 
-    def __init__(self, store: RunFolder) -> None:
+    def __init__(self, store: RunFolder, settings: dict[str, Any]) -> None:
         self._store, self._lease = store, store.claim()
         self._inbox, self._tables = Inbox(store.path), TableWriter(store.tables, self._lease.number)
         self._status = Status("running", lease=self._lease.number)
@@ -89,6 +89,7 @@ class _Recording:
         self._error: Exception | None = None
         self._done = threading.Event()
         store.write_status(self._status)
+        store.write_settings(settings)
         self._thread = threading.Thread(target=self._follow, name="rlnb-record", daemon=True)
         self._thread.start()
 

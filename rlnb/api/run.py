@@ -13,8 +13,8 @@ from rlnb.api.control import POLL, RunControl
 from rlnb.api.progress import check_show, following, serve_widgets, show_live
 from rlnb.store import logs
 from rlnb.store.failure import Failure, failure_from_json
-from rlnb.store.folder import ENDED, RunFolder, State
-from rlnb.store.tables import read_table
+from rlnb.store.folder import ENDED, LOST_STATUS, RunFolder, State, Status
+from rlnb.store.tables import TableReader
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +32,10 @@ class TrainingError(RuntimeError):
     """A run failed. The text is the diagnosis, and `.run` is the run."""
 
     def __init__(self, run: "Run") -> None:
-        super().__init__(f"{run.failure or run.reason}\n\n{control_of(run).reopening()}")
+        control = control_of(run)
+        undone = "The resume did not start, so any options that it was given were not kept. "
+        undone *= bool(control.status().settings_before)
+        super().__init__(f"{run.failure or run.reason}\n\n{undone}{control.reopening()}")
         self.run = run
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,22 +74,23 @@ class Run:
     @property
     def settings(self) -> dict[str, Any]:
         """Every setting of the run, with the defaults filled in."""
-        return self._store.settings()
+        undone = self._store.written_status().settings_before  # It depends on how a resume went.
+        return self._store.settings(self._control.status() if undone else None)
 
     @property
     def state(self) -> State:
         """One of queued, starting, running, paused, finished, stopped and failed."""
-        return self._control.status().state
+        return self._status().state
 
     @property
     def reason(self) -> str:
         """Why the run ended, in a sentence. Empty until then."""
-        return self._control.status().reason
+        return self._status().reason
 
     @property
     def steps(self) -> int:
         """Environment steps so far, over all workers."""
-        return self._control.status().steps
+        return self._status().steps
 
     @property
     def episodes(self) -> "pd.DataFrame":
@@ -124,8 +128,10 @@ class Run:
     @property
     def failures(self) -> list[Failure]:
         """Every recorded failure, oldest first, those that training survived too."""
-        self._control.refresh()
-        recorded = [failure_from_json(row) for row in read_table(self._store.tables, "failures")]
+        status, reader = self._status(), TableReader(self._store.tables, "failures")
+        reader.rewound()
+        recorded = [failure_from_json(row) for rows in reader.blocks() for row in rows]
+        self._warn(reader.loss(status))
         last = self.failure  # a trainer that was killed did not record its own death
         return [*recorded, last] if last and last not in recorded[-1:] else recorded
 
@@ -256,8 +262,11 @@ class Run:
 
     def show(self, panels: Sequence[Any] | None = None) -> None:
         """Show the live dashboard in a notebook, with the panels that `plot` takes."""
+        from rlnb.figures.data import RunData
         from rlnb.widgets import show_run
 
+        if self.state in ENDED:  # The dashboard draws in another process, where no warning shows.
+            RunData(self._store)
         show_run(self._control, panels)
 
     def replay_failure(self) -> None:
@@ -275,18 +284,29 @@ class Run:
     def _table(self, name: str) -> "pd.DataFrame":
         from rlnb.store.frames import LiveFrame
 
-        self._control.refresh()
+        status = self._status()
         if name not in self._frames:
             self._frames[name] = LiveFrame(self._store.tables, name)
-        return self._frames[name].read()
+        frame = self._frames[name].read()
+        self._warn(self._frames[name].reader.loss(status))
+        return frame
+
+    def _status(self) -> Status:
+        status = self._control.status()
+        self._warn(status.notes.get(LOST_STATUS, ""))
+        return status
+
+    def _warn(self, note: str) -> None:
+        if note and note not in self._warned:
+            self._warned.add(note)
+            warnings.warn(note, RuntimeWarning, stacklevel=4)
 
     def _ended_well(self) -> bool:
         """Whether a wait is over. Raises for a failure, and passes on the trainer's warnings."""
         status = self._control.status()
         for topic, note in status.notes.items():
-            if topic.startswith("warning") and note not in self._warned:
-                self._warned.add(note)
-                warnings.warn(note, RuntimeWarning, stacklevel=3)
+            if topic.startswith("warning"):
+                self._warn(note)
         if status.state == "failed":
             raise TrainingError(self)
         return status.state in ENDED

@@ -72,7 +72,7 @@ def _begin(env: Any, algorithm: Any, options: dict[str, Any], wait: bool) -> Run
     folder, show = options.pop("folder", None), check_show("show", options.pop("show", True))
     config = new_config(env, algorithm, options, free_slots)
     launch = launcher(config)
-    store = new_folder(folder, config.env.name, config.algorithm.name)
-    if not launch(store):
-        raise TrainingError(Run(store.path))
+    with new_folder(folder, config.env.name, config.algorithm.name) as store:
+        if not launch(store):
+            raise TrainingError(Run(store.path))
     return follow(Run(store.path), show, wait)

@@ -18,7 +18,7 @@ from rlnb.config.options import OPTIONS, Options, usable_cpus
 from rlnb.config.slurm import Slurm
 from rlnb.config.when import When
 from rlnb.store.code import Code
-from rlnb.store.folder import FORMAT, RunFolder, timestamp
+from rlnb.store.folder import FORMAT, RunFolder, Status, timestamp
 from rlnb.worker.config import WorkerConfig
 from rlnb.worker.env_factory import is_instance
 
@@ -41,9 +41,9 @@ class RunConfig(Options):
     mended: list[str] | None = None  # the names of the code that a resume has changed
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "RunConfig":
+    def read(cls, folder: RunFolder, status: Status | None = None) -> "RunConfig":
         """This loads none of the user's code."""
-        stored = folder.settings()
+        stored = folder.settings(status)
         values = {f.name: stored[f.name] for f in fields(cls) if f.name in stored}
         for name, option in OPTIONS.items():
             if name not in stored:

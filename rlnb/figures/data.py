@@ -1,5 +1,6 @@
 """A run's tables as NumPy columns, each row read once."""
 
+import warnings
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -11,7 +12,8 @@ from rlnb._util.wording import suggest
 from rlnb.figures.panels import XAxis
 from rlnb.figures.series import Floats, GrowingArray, Indices, Series
 from rlnb.store.folder import ENDED, RunFolder
-from rlnb.store.tables import COLUMNS, Row, TableReader
+from rlnb.store.rows import Row
+from rlnb.store.tables import COLUMNS, TableReader
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +26,7 @@ X_LABELS = {"steps": "environment steps", "episodes": "episodes", "time": "train
 _HOLDS: dict[type, Holds] = {str: "text", list: "arrays"}
 _NUMBERS = {int, float, bool, type(None)}
 _MOST_LABELS = 50  # further strings of one statistic share the last label
+_LARGEST = 1e150
 _BOOKKEEPING = ("episode", "step", "time", "worker", "env_index")
 _X_COLUMNS = {"steps": "step", "episodes": "episode", "time": "time"}
 
@@ -48,7 +51,7 @@ class Column:
     def extend(self, values: list[Any]) -> None:
         if self.holds != "numbers" or not set(map(type, values)) <= _NUMBERS:
             values = [None if value is None else self._cell(value) for value in values]
-        self.cells.extend(np.array(values, dtype=float))
+        self.cells.extend(_drawable(values))
 
     def _cell(self, value: Any) -> float | None:
         if self.holds == "numbers":
@@ -57,14 +60,20 @@ class Column:
             known = str(value) in self.labels or len(self.labels) < _MOST_LABELS
             return self.labels.setdefault(str(value) if known else "other", len(self.labels))
         with suppress(ValueError, TypeError):  # ragged, or of strings
-            self.arrays.append(np.atleast_1d(np.array(value, dtype=float)))
+            self.arrays.append(np.atleast_1d(_drawable(value)))
             return len(self.arrays) - 1
         return None
 
 
+def _drawable(values: Any) -> Floats:
+    """Numbers that stand for infinity are gaps as it is, since their sums and squares overflow."""
+    numbers = np.array(values, dtype=float)
+    return np.where(np.abs(numbers) <= _LARGEST, numbers, np.nan)
+
+
 class Table:
     def __init__(self, directory: Path, name: str) -> None:
-        self._reader = TableReader(directory, name)
+        self.reader = TableReader(directory, name)
         self._clear()
 
     def _clear(self) -> None:
@@ -74,9 +83,9 @@ class Table:
         self._series: dict[tuple[str, int | None], Series] = {}
 
     def refresh(self) -> None:
-        if self._reader.rewound():
+        if self.reader.rewound():
             self._clear()
-        for rows in self._reader.blocks():
+        for rows in self.reader.blocks():
             self._add(rows)
 
     def cells(self, name: str) -> Floats:
@@ -109,6 +118,7 @@ class RunData:
     def __init__(self, store: RunFolder) -> None:
         self._store = store
         self._frame: LiveFrame | None = None
+        self._warned: set[str] = set()
         self.episodes = Table(store.tables, "episodes")
         self.updates = Table(store.tables, "updates")
         self.evaluations = Table(store.tables, "evaluations")
@@ -120,6 +130,9 @@ class RunData:
         self.status = self._store.status()
         for table in (self.episodes, self.updates, self.evaluations, self.baseline):
             table.refresh()
+            if (loss := table.reader.loss(self.status)) and loss not in self._warned:
+                self._warned.add(loss)
+                warnings.warn(loss, RuntimeWarning, stacklevel=2)
 
     def sources(self) -> dict[str, tuple[Table, str]]:
         """The table and column behind each name that has values."""

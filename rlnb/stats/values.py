@@ -1,7 +1,9 @@
 """The values that a statistic may have, and their names in a table."""
 
+import math
+import sys
 from collections.abc import Iterator, Mapping
-from numbers import Real
+from numbers import Rational, Real
 from typing import Any
 
 import numpy as np
@@ -39,12 +41,14 @@ def _is_number(value: Any) -> bool:
 
 def plain(name: str, value: Any) -> Any:
     """A copy of the value that holds nothing of the user's: a number, a string or an array."""
-    if value is None or type(value) in (float, bool, int):
+    if value is None or type(value) in (float, bool):
         return value
     if isinstance(value, str):
         _limit(name, len(value), MOST_CHARACTERS, "characters")
         return str.__str__(value[:])
     if isinstance(value, Real) and not isinstance(value, np.generic):
+        if isinstance(value, Rational) and abs(value) > sys.float_info.max:
+            return math.inf if value > 0 else -math.inf
         return int(value) if isinstance(value, int) else float(value)
     array = _as_array(value)
     if array is None or array.dtype.kind not in "biufU":
@@ -54,9 +58,8 @@ def plain(name: str, value: Any) -> Any:
             name,
         )
     _limit(name, array.size, MOST_ELEMENTS, "elements")
-    # A list is a list at any length, but an array of one element is how NumPy spells a number.
-    single = array.ndim == 0 or (array.shape == (1,) and not isinstance(value, list))
-    return array.item() if single else array
+    # A list stays a list, but an array of one element is how NumPy and MATLAB spell a number.
+    return array.item() if array.size == 1 and not isinstance(value, list) else array
 
 
 def _as_array(value: Any) -> np.ndarray | None:

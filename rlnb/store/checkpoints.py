@@ -37,6 +37,19 @@ class Checkpoints:
         stems = (path.stem for path in self._directory.glob("*.json"))
         return sorted((int(stem) for stem in stems if stem.isdigit()), reverse=True)
 
+    def newest_values(self) -> dict[str, Any]:
+        """The counters and table marks in the newest manifest that can be read, if any."""
+        for number in self.numbers():
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                return dict(read_json(self._directory / f"{number}.json")["values"])
+        return {}
+
+    def remove_unfinished(self) -> None:
+        """Give back the room that a checkpoint took before its writing failed."""
+        for path in self._directory.glob(f"{self._next()}.*"):
+            with suppress(OSError):
+                path.unlink()
+
     def add_chunk(self, first: int, stop: int, arrays: Arrays) -> FileEntry:
         """Write replay rows for the next checkpoint. A chunk never changes afterwards."""
         entry = self._write(f"{self._next()}.replay-{first}", arrays)

@@ -2,8 +2,10 @@
 
 import errno
 import re
+import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from itertools import count
@@ -13,7 +15,7 @@ from typing import Any, Literal
 from rlnb._util.arguments import check_path
 from rlnb._util.child import describe_exit
 from rlnb.store import logs
-from rlnb.store.failure import Failure, failure_from_json, failure_to_json
+from rlnb.store.failure import Failed, Failure, failure_from_json, failure_to_json
 from rlnb.store.files import read_json, write_json
 from rlnb.store.lease import Lease
 
@@ -27,6 +29,8 @@ Request = Literal["stop", "pause"]
 
 _PARTS = ("tables", "policies", "checkpoints", "logs", "leases", "requests", "code")
 _RESERVE = 256 * 1024
+_ENDING = "ending.json"  # a second copy of the last status
+LOST_STATUS = "warning: status"  # the topic of the note that status.json could not be read
 
 
 @dataclass
@@ -47,6 +51,14 @@ class Status:
     notes: dict[str, str] = field(default_factory=dict)  # what the user should know, by topic
     failures: int = 0
     failure: Failure | None = None
+    checkpoint_step: int | None = None  # of the newest checkpoint: 0 for none, None in format 1
+    settings_before: dict[str, Any] | None = None  # while a resume with options has yet to start
+
+    @property
+    def had_checkpoint(self) -> bool:
+        if self.checkpoint_step is None:
+            return bool(self.steps and (self.checkpoint_seconds or self.state == "finished"))
+        return self.checkpoint_step > 0
 
 
 class RunFolder:
@@ -72,7 +84,17 @@ class RunFolder:
                 (path / part).mkdir(parents=True)
         except FileExistsError:
             raise taken from None
+        except OSError:
+            cls(path).discard()
+            raise
         return cls(path.resolve())
+
+    def discard(self) -> None:
+        """Empty a new folder that never became a run, so that it can be used again."""
+        if not (self.path / "settings.json").exists():
+            # The folder itself stays: it may be one that the user made, or works in.
+            for path in self.path.glob("*"):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
@@ -83,6 +105,11 @@ class RunFolder:
             settings = read_json(path / "settings.json")
             version = int(settings["rlnb_format"])
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            if folder.tables.is_dir() and folder.policies.is_dir():
+                raise ValueError(
+                    f"{path / 'settings.json'} is missing or damaged, so the run cannot be opened. "
+                    "Restore it from a backup. rlnb.load_policy still reads the files in policies."
+                ) from None
             raise ValueError(
                 f"{path} is not a run folder: it has no settings.json written by rlnb. "
                 f"If it holds runs, rlnb.list_runs({str(path)!r}) lists them."
@@ -94,7 +121,11 @@ class RunFolder:
             )
         return folder
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, status: Status | None = None) -> dict[str, Any]:
+        """Those in force: the options of a resume that failed to start are not."""
+        status = status or self._read_status("status.json")
+        if status and status.state == "failed" and status.settings_before:
+            return status.settings_before
         settings: dict[str, Any] = read_json(self.path / "settings.json")
         del settings["rlnb_format"]
         return settings
@@ -126,19 +157,61 @@ class RunFolder:
         return replace(status, state="failed", reason=failure.summary, failure=failure, speed=0)
 
     def written_status(self) -> Status:
-        try:
-            data = read_json(self.path / "status.json")
-        except (FileNotFoundError, ValueError):  # a power cut can leave it empty
-            return Status()
-        status = Status(**{f.name: data[f.name] for f in fields(Status) if f.name in data})
-        status.failure = failure_from_json(data["failure"]) if data.get("failure") else None
-        return status
+        return self._read_status("status.json") or self._recovered_status()
 
     def write_status(self, status: Status) -> None:
         data = asdict(replace(status, failure=None))
         if status.failure:  # The actions for a replay can be many, so only the table has them.
             data["failure"] = failure_to_json(replace(status.failure, episode_actions=None))
         write_json(self.path / "status.json", data)
+        if status.state in ENDED:
+            with suppress(OSError):
+                write_json(self.path / _ENDING, data, durable=True)
+
+    def _read_status(self, name: str) -> Status | None:
+        try:
+            data = read_json(self.path / name)
+            known = {f.name: data[f.name] for f in fields(Status) if f.name in data}
+            failure = failure_from_json(data["failure"]) if data.get("failure") else None
+            return Status(**known | {"state": data["state"], "failure": failure})
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            return None  # A power cut can leave it empty.
+
+    def _recovered_status(self) -> Status:
+        """What the folder still tells when status.json does not."""
+        from rlnb.store.checkpoints import Checkpoints  # The trainer loads NumPy only later.
+
+        lease, lost = self.lease(), f"{self.path / 'status.json'} is missing or damaged"
+        if (ending := self._read_status(_ENDING)) and ending.lease >= (
+            lease.number if lease else 0
+        ):
+            note = f"{lost}, so its copy {_ENDING} was read."
+            return replace(ending, notes=ending.notes | {LOST_STATUS: note})
+        if not (self.path / "settings.json").exists():
+            return Status()
+        status = Status(**Checkpoints(self.checkpoints).newest_values().get("status", {}))
+        status.checkpoint_step = status.steps
+        status.notes = {LOST_STATUS: f"{lost}. The counters are the last checkpoint's, if any."}
+        holder = lease.holder() if lease else None
+        if 0 < status.steps >= self.settings()["steps"]:
+            status.state, status.reason = "finished", f"Finished all {status.steps:,} steps."
+        elif lease and lease.alive():
+            return Status()  # It is about to be written again.
+        elif not (holder and holder.exit_code) and not (self.path / JOB_RECORD).exists():
+            status.state, status.reason = "stopped", f"How it ended is not known: {lost}."
+        return status
+
+    def check_checkpoints(self, status: Status) -> None:
+        """Raise `Failed` where a trainer would start again from step 0 over a run's results."""
+        if status.had_checkpoint and not any(self.checkpoints.glob("*.json")):
+            raise Failed(
+                Failure(
+                    "machine",
+                    f"the run has {status.steps:,} steps, but its checkpoints are gone, so it "
+                    "cannot go on. Its tables and policies are untouched.",
+                    "Restore its folder `checkpoints` from a backup, or start a new run.",
+                )
+            )
 
     def lease(self) -> Lease | None:
         return Lease.newest(self.path / "leases")
@@ -201,11 +274,21 @@ class RunFolder:
         )
 
 
-def new_folder(folder: Any, *words: str) -> RunFolder:
-    """The given folder, or a new one under `runs` that is named for the time and the words."""
-    if folder is not None:
-        return RunFolder.create(check_path("folder", folder).expanduser())
-    return RunFolder.create(fresh_folder(Path("runs"), *words))
+@contextmanager
+def new_folder(folder: Any, *words: str) -> Iterator[RunFolder]:
+    """The given folder, or a new one under `runs` that is named for the time and the words.
+
+    The block is to write its settings. If it fails before that, the folder is emptied.
+    """
+    with explaining_a_full_disk():
+        path = (
+            fresh_folder(Path("runs"), *words) if folder is None else check_path("folder", folder)
+        )
+        store = RunFolder.create(path.expanduser())
+        try:
+            yield store
+        finally:
+            store.discard()
 
 
 def fresh_folder(root: Path, *words: str) -> Path:
@@ -228,3 +311,14 @@ def timestamp() -> str:
 def is_full(error: BaseException) -> bool:
     """Whether an error says that there is no room to write."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def explaining_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_full(error):
+            raise
+        advice = "so nothing was started. Free some space, and try again"
+        raise OSError(error.errno, f"There is no room left for the run folder, {advice}") from error

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlnb.store.tables import COLUMNS, Row, TableReader
+from rlnb.store.rows import Row
+from rlnb.store.tables import COLUMNS, TableReader
 
 
 def to_frame(rows: Sequence[Row], columns: Sequence[str]) -> pd.DataFrame:
@@ -42,16 +43,16 @@ class LiveFrame:
     """A table's DataFrame, brought up to date on each read."""
 
     def __init__(self, directory: Path, table: str) -> None:
-        self._reader = TableReader(directory, table)
+        self.reader = TableReader(directory, table)
         self._columns = COLUMNS[table]
         self._frame = to_frame([], self._columns)
         self._lock = threading.Lock()
 
     def read(self) -> pd.DataFrame:
         with self._lock:
-            if self._reader.rewound():
+            if self.reader.rewound():
                 self._frame = to_frame([], self._columns)
-            if blocks := [to_frame(rows, self._columns) for rows in self._reader.blocks()]:
+            if blocks := [to_frame(rows, self._columns) for rows in self.reader.blocks()]:
                 self._frame = _join([part for part in (self._frame, *blocks) if len(part)])
             return self._frame.copy()
 

@@ -5,7 +5,7 @@ import shutil
 import socket
 from pathlib import Path
 
-from rlnb.store.tables import Row, encode, read_lines
+from rlnb.store.rows import Position, Row, encode, read_lines
 
 
 def post(folder: Path, row: Row) -> None:
@@ -27,7 +27,7 @@ class Inbox:
     def __init__(self, folder: Path) -> None:
         self._directory = folder / "inbox"
         self._directory.mkdir()
-        self._read: dict[str, int] = {}
+        self._read: dict[str, Position] = {}
 
     def take(self) -> list[tuple[str, Row]]:
         """The new rows in order of their "posted" time, each with its sender as "pid@host"."""
@@ -35,7 +35,7 @@ class Inbox:
         taken, read = [], dict(self._read)
         for path in self._directory.glob("*.jsonl"):
             while True:
-                start = read.get(path.stem, 0)
+                start = read.get(path.stem, Position())
                 rows, read[path.stem] = read_lines(path, start)
                 taken += [(path.stem, row) for row in rows]
                 if read[path.stem] == start:

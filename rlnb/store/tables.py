@@ -4,19 +4,19 @@ Each trainer writes a segment of its own. `index.json` names the live segment an
 bytes of the earlier ones count, so that a resume supersedes rows without deleting any.
 """
 
-import json
-import math
 import os
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from rlnb._util.wording import listing
+from rlnb.store.checkpoints import Checkpoints
 from rlnb.store.files import read_json, write_json
+from rlnb.store.folder import ENDED, Status
+from rlnb.store.rows import Position, Row, encode, read_lines, size_of
 
-Row = dict[str, Any]
+Spans = list[tuple[int, int | None]]  # segments with their bytes that count; None for all
 Marks = dict[str, list[list[int]]]  # table -> [segment, bytes that count] in order
 
 TABLES = ("episodes", "updates", "evaluations", "baseline", "inputs", "failures")
@@ -31,75 +31,52 @@ COLUMNS = {
 }
 COLUMNS["baseline"] = COLUMNS["episodes"]
 
-_BLOCK = 4 << 20  # bytes parsed at once
-
-
-def encode(row: Row) -> bytes:
-    """One line of strict JSON: NaN and infinity become null, and arrays become lists."""
-    try:
-        return _ENCODER.encode(row).encode() + b"\n"
-    except (ValueError, TypeError):
-        return _ENCODER.encode(_plain(row)).encode() + b"\n"
-
-
-_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def read_lines(path: Path, start: int, stop: int | None = None) -> tuple[list[Row], int]:
-    """A block of whole rows from byte `start`, and where the next begins."""
-    try:
-        with path.open("rb") as file:
-            file.seek(start)
-            data = file.read(_BLOCK) + file.readline()
-    except FileNotFoundError:
-        return [], start
-    if stop is not None:
-        data = data[: stop - start]
-    data = data[: data.rfind(b"\n") + 1]  # A half-written last line is not a row yet.
-    try:
-        rows = json.loads(b"[" + data[:-1].replace(b"\n", b",") + b"]")
-    except ValueError:
-        rows = [row for line in data.splitlines() if (row := _parse(line)) is not None]
-    return rows, start + len(data)
-
-
-def _parse(line: bytes) -> Row | None:
-    try:
-        row = json.loads(line)
-    except ValueError:  # A power cut can damage a line. The rows around it still count.
-        return None
-    return row if isinstance(row, dict) else None
-
 
 def _segment(directory: Path, table: str, number: int) -> Path:
     return directory / f"{table}.{number}.jsonl"
 
 
-def _spans(directory: Path, table: str) -> list[tuple[int, int | None]]:
-    """The table's segments, each with its length; None for the one that may still grow."""
-    try:
+def _spans(directory: Path, table: str) -> Spans:
+    return _indexed(directory, table) or _without_index(directory, table)
+
+
+def _indexed(directory: Path, table: str) -> Spans:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         index = read_json(directory / "index.json")
-    except FileNotFoundError:
-        return []
-    return [*map(tuple, index["kept"].get(table, [])), (index["segment"], None)]
+        return [*map(tuple, index["kept"].get(table, [])), (index["segment"], None)]
+    return []
+
+
+def _without_index(directory: Path, table: str) -> Spans:
+    """What the newest checkpoint counts, and then the last segment with rows, whole."""
+    paths = [path for path in directory.glob(f"{table}.*.jsonl") if path.stat().st_size]
+    numbers = sorted(int(text) for path in paths if (text := path.suffixes[-2][1:]).isdecimal())
+    if table == "failures" or not (marks := _checkpointed(directory, table)):
+        return [(number, None) for number in numbers]
+    last = max([marks[-1][0], *numbers])
+    return [*((number, length) for number, length in marks if number < last), (last, None)]
+
+
+def _checkpointed(directory: Path, table: str) -> list[list[int]]:
+    marks: Marks = Checkpoints(directory.parent / "checkpoints").newest_values().get("tables", {})
+    return marks.get(table, [])
+
+
+def _least(directory: Path, table: str, number: int) -> int:
+    """The bytes that the live segment is known to have had, at its close or a checkpoint."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        if (index := read_json(directory / "index.json"))["segment"] == number:
+            return int(index["closed"][table])
+    return next((length for n, length in _checkpointed(directory, table) if n == number), 0)
 
 
 def _extent(directory: Path, table: str) -> list[list[int]]:
-    return [
-        [number, path.stat().st_size if length is None else length]
-        for number, length in _spans(directory, table)
-        if (path := _segment(directory, table, number)).exists()
-    ]
+    """Rows that are lost still count, so that readers go on missing them."""
+
+    def whole(number: int) -> int:
+        return max(size_of(_segment(directory, table, number)), _least(directory, table, number))
+
+    return [[n, whole(n) if length is None else length] for n, length in _spans(directory, table)]
 
 
 def segments(directory: Path, table: str) -> int:
@@ -129,7 +106,12 @@ class TableWriter:
     def go_back_to(self, marks: Marks) -> None:
         """Supersede the earlier segments' rows after the marks, but never a failure."""
         self._kept = {**marks, "failures": self._kept["failures"]}
-        write_json(self._index, {"segment": self._segment, "kept": self._kept}, durable=True)
+        self._write_index()
+
+    def _write_index(self, **more: object) -> None:
+        write_json(
+            self._index, {"segment": self._segment, "kept": self._kept, **more}, durable=True
+        )
 
     def add(self, table: str, row: Row) -> None:
         line = encode(row)
@@ -163,6 +145,8 @@ class TableWriter:
     def close(self) -> None:
         try:
             self.flush()
+            with suppress(OSError):  # On a full disk the status needs the room more.
+                self._write_index(closed={table: f.tell() for table, f in self._files.items()})
         finally:
             for file in self._files.values():
                 file.close()
@@ -173,27 +157,60 @@ class TableReader:
 
     def __init__(self, directory: Path, table: str) -> None:
         self._directory, self._table = directory, table
-        self._spans: list[tuple[int, int | None]] = []
-        self._read: dict[int, int] = {}
+        self._spans: Spans = []
+        self._read: dict[int, Position] = {}
+        self._rows = 0
 
     def rewound(self) -> bool:
-        """Look at the index. True if a resume has begun: drop the rows so far, and read anew."""
+        """True after a resume or an edit of a file: drop the rows so far, and read anew."""
         spans = _spans(self._directory, self._table)
-        rewound = bool(self._spans) and spans != self._spans
-        if rewound:
-            self._read.clear()
+        intact = all(at.holds(self._path(number)) for number, at in self._read.items())
+        if rewound := bool(self._spans) and (spans != self._spans or not intact):
+            self._read, self._rows = {}, 0
         self._spans = spans
         return rewound
 
     def blocks(self) -> Iterator[list[Row]]:
         """The rows that are new since the last call, in blocks. Call `rewound` first."""
         for number, length in self._spans:
-            path = _segment(self._directory, self._table, number)
-            while (start := self._read.get(number, 0)) != length:
-                rows, self._read[number] = read_lines(path, start, length)
-                if self._read[number] == start:
+            while (at := self._read.get(number, Position())).size != length:
+                rows, self._read[number] = read_lines(self._path(number), at, length)
+                if self._read[number] == at:
                     break
-                yield rows
+                self._rows += len(rows)
+                if rows:
+                    yield rows
+
+    def loss(self, status: Status) -> str:
+        """What is wrong with the rows that were read, if anything. `status` is from before that."""
+        ended, said = status.state in ENDED, []
+        found = list(self._damage(ended))
+        if ended and self._table == "episodes" and self._rows < status.episodes:
+            found.insert(0, f"only {self._rows:,} of its {status.episodes:,} rows could be read")
+        if found:
+            said.append(
+                f"The {self._table} table in {self._directory} is incomplete: {listing(found)}."
+            )
+        if self._rows and not _indexed(self._directory, self._table):
+            said.append(
+                f"{self._directory / 'index.json'} is missing or damaged, so the tables were read "
+                "without it. They may hold rows that a resume had superseded."
+            )
+        return " ".join(said)
+
+    def _damage(self, ended: bool) -> Iterator[str]:
+        for number, length in self._spans:
+            path, at = self._path(number), self._read.get(number, Position())
+            if length is None:  # A copy of a live segment may lag behind without being damaged.
+                length = _least(self._directory, self._table, number) if ended else 0
+            if at.damaged:
+                yield f"{path.name} has {at.damaged:,} unreadable line{'s' * (at.damaged > 1)}"
+            if at.size < length - 1:  # An editor may have dropped the last newline.
+                cut = f"has only {at.size:,} of its {length:,} bytes"
+                yield f"{path.name} {cut if path.exists() else 'is missing'}"
+
+    def _path(self, number: int) -> Path:
+        return _segment(self._directory, self._table, number)
 
 
 def read_table(directory: Path, table: str) -> list[Row]:

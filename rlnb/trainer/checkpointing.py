@@ -20,15 +20,15 @@ _WRITERS = 3  # threads, so that one packs a chunk while another waits for the d
 
 
 class Checkpointer:
-    def __init__(self, store: Checkpoints) -> None:
+    def __init__(self, store: Checkpoints, expected_step: int = 0) -> None:
         """Find the newest checkpoint that is whole. Raises `Failed` if all are damaged."""
         self._store = store
         self.note = ""
-        self.found = self._find()
+        self.found = self._find(expected_step)
         self._last = self.found.number if self.found else None
         self._chunks: list[FileEntry] = []
 
-    def _find(self) -> Checkpoint | None:
+    def _find(self, expected_step: int) -> Checkpoint | None:
         damage, partial = [], None
         for number in self._store.numbers():
             try:
@@ -38,10 +38,11 @@ class Checkpointer:
                 continue
             broken = [chunk["file"] for chunk in checkpoint.chunks if not self._store.intact(chunk)]
             if not broken:
-                if damage:
+                if (step := checkpoint.values["status"]["steps"]) < expected_step or damage:
+                    what = f"damaged ({damage[0]})" if damage else "missing"
                     self.note = (
-                        f"The newest checkpoint is damaged ({damage[0]}), so the run went on from "
-                        f"the one before, at step {checkpoint.values['status']['steps']:,}."
+                        f"The newest checkpoint is {what}, so the run went on from the one before, "
+                        f"at step {step:,}."
                     )
                 return checkpoint
             damage.append(f"{broken[0]} is missing or altered")
@@ -56,8 +57,8 @@ class Checkpointer:
                 Failure(
                     "machine",
                     f"every checkpoint is damaged: {'; '.join(damage)}.",
-                    "Restore the checkpoints folder from a backup. The tables and policies are "
-                    "untouched; removing that folder lets a resume start again from step 0.",
+                    "Restore the checkpoints folder from a backup, or start a new run. The tables "
+                    "and policies are untouched.",
                 )
             )
         return partial
@@ -81,8 +82,12 @@ class Checkpointer:
     def save(self, learner: Learner, values: dict[str, Any]) -> None:
         state, arrays = learner.checkpoint_state()  # refuses anything non-finite
         replay = learner.checkpointed_replay()
-        chunks = [] if replay is None else self._with_new_rows(replay)
-        self._last = self._store.save({**values, "learner": state}, arrays, chunks, self._last)
+        try:
+            chunks = [] if replay is None else self._with_new_rows(replay)
+            self._last = self._store.save({**values, "learner": state}, arrays, chunks, self._last)
+        except BaseException:
+            self._store.remove_unfinished()
+            raise
         self._chunks = chunks
 
     def _with_new_rows(self, replay: Replay) -> list[FileEntry]:

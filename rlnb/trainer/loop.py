@@ -79,6 +79,7 @@ class Loop:
                 "next_episodes": list(self._pool.episodes),
             }
             self._checkpointer.save(self._learner, values)
+            status.checkpoint_step = status.steps
         self._checkpointed_step, self._checkpointed_at = status.steps, time.monotonic()
         status.checkpoint_seconds += self._checkpointed_at - began
 

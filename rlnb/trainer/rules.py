@@ -43,7 +43,10 @@ class RuleWindow:
 
     @property
     def mean(self) -> float:
-        return math.fsum(self.values) / len(self.values)
+        try:
+            return math.fsum(self.values) / len(self.values)
+        except OverflowError:
+            return sum(value / len(self.values) for value in self.values)
 
     def verdict(self) -> str:
         rule = self.rule

@@ -37,18 +37,19 @@ Site = Callable[[RunConfig], AbstractContextManager[tuple[list[str], Callable[[i
 def run_to_the_end(folder: RunFolder, heartbeat: Heartbeat, site: Site | None = None) -> None:
     session = _Session(folder, heartbeat)
     state: State = "failed"
-    reason, failure, diverged = "", None, False
+    reason, cause = "", None
     try:
         state, reason = "finished", session.train(site)
     except Stop as stop:
         state, reason = "stopped", str(stop)
     except BaseException as error:
-        failure, diverged = _explain(error), isinstance(error, Diverged)
+        cause = error
     try:
-        if not diverged:  # Diverged weights must not replace the last good checkpoint.
+        if not isinstance(cause, Diverged):  # Such weights must not replace the last good ones.
             session.save()
     except Exception as error:  # The previous checkpoint is still whole.
-        failure = failure or _explain(error)
+        cause = cause or error
+    failure = _explain(cause, folder) if cause else None
     session.close()
     if failure:
         failure = replace(failure, run_step=heartbeat.status.steps)
@@ -70,8 +71,12 @@ class _Session:
     def train(self, site: Site | None) -> str:
         config, status = self._config, self._status
         self._folder.reserve_space()
-        checkpointer = Checkpointer(Checkpoints(self._folder.checkpoints))
+        self._folder.check_checkpoints(status)
+        checkpointer = Checkpointer(
+            Checkpoints(self._folder.checkpoints), status.checkpoint_step or 0
+        )
         saved = checkpointer.found.values if checkpointer.found else {}
+        starts_over = not saved and (self._folder.tables / "index.json").exists()
         tables = self._open_tables()
         status.notes = _first_notes(config, checkpointer.note)
         paths, open_link = config.paths, None
@@ -113,8 +118,14 @@ class _Session:
         # Only now are rows after the checkpoint dropped, so that a resume that fails loses none.
         # The baseline is played anew, since it or the environment may have changed.
         tables.go_back_to(saved.get("tables", {}) | {"baseline": []})
+        if starts_over:
+            self._warn(
+                f"The run had no checkpoint yet, so it starts again from step 0. New rows and "
+                f"policies take the place of any from its first {status.steps:,} steps."
+            )
         for name in SAVED_STATUS:
             setattr(status, name, saved.get("status", vars(Status()))[name])
+        status.checkpoint_step, status.settings_before = status.steps, None
         self._loop = Loop(config, learner, pool, episodes, tables, checkpointer, self._heartbeat)
         return self._loop.run()
 
@@ -197,18 +208,20 @@ def _first_notes(config: RunConfig, checkpoint_note: str) -> dict[str, str]:
     return notes
 
 
-def _explain(error: BaseException) -> Failure:
+def _explain(error: BaseException, folder: RunFolder) -> Failure:
     if isinstance(error, Failed):
         return error.failure
     if isinstance(error, Unfit):
         return diagnose(error, "settings")
     if is_full(error):
-        return Failure(
-            "machine",
-            f"there is no room left to write the run folder ({error}).",
-            "Free some space or move the folder. The last checkpoint is whole, and run.resume() "
-            "goes on from it.",
+        step = Checkpoints(folder.checkpoints).newest_values().get("status", {}).get("steps")
+        then = (
+            f"The checkpoint at step {step:,} is whole, and run.resume() goes on from it."
+            if step
+            else "There is no checkpoint yet, so run.resume() starts again from step 0."
         )
+        message = f"there is no room left to write the run folder ({error})."
+        return Failure("machine", message, f"Free some space or move the folder. {then}")
     if isinstance(error, Diverged):
         return Failure(
             "learner",

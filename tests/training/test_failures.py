@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import resource
 import shutil
 import subprocess
@@ -248,6 +249,7 @@ def test_a_full_disk_is_named_and_the_run_resumes(tmp_path):
     with pytest.raises(rlnb.TrainingError, match="no room left"):
         run.wait(60)
     assert run.failure.source == "machine"
+    assert re.search(r"The checkpoint at step [\d,]+ is whole", run.failure.advice)
     run.resume(run.steps + 500, show=False)
     assert_tables_go_forward(run)
 
@@ -260,7 +262,7 @@ try:
     options = {"n_envs": 1, "callbacks": [heavy], "show": False}
     rlnb.train("CartPole-v1", rlnb.PPO(n_steps=64), folder="run", **options)
 except rlnb.TrainingError as error:
-    print(error.run.failures[-1].message, len(error.run.episodes))
+    print(error.run.failures[-1].message, error.run.failure.advice, len(error.run.episodes))
 """
 
 
@@ -272,6 +274,7 @@ def test_rows_that_fill_a_disk_leave_room_for_the_diagnosis(tmp_path):
     command = [*private, f'{mount} && "$1" -c "$2"', tmp_path, sys.executable, FILLS_THE_DISK]
     said = subprocess.check_output(command, text=True)
     assert said.startswith("there is no room left")
+    assert "There is no checkpoint yet" in said
     assert int(said.split()[-1]) > 0
 
 
