@@ -23,6 +23,8 @@ from rlnb.policy.goals import GOALS_PER_STEP
 
 Settings = TypeVar("Settings", bound=OffPolicy)
 
+_MOST_RANDOM_STEPS = 10_000
+
 
 class OffPolicyLearner(BaseLearner[Settings]):
     """The base of any algorithm that learns from replay.
@@ -43,6 +45,9 @@ class OffPolicyLearner(BaseLearner[Settings]):
         self._saved_priorities: np.ndarray | None = None  # until the buffer has been restored
         self._pending_updates: float
         self.add_state("_pending_updates", 0.0)  # the fraction that the last round left over
+        self._random_episodes_left = _random_episodes(settings)
+        if self._random_episodes_left:
+            self.add_state("_random_episodes_left", self._random_episodes_left)
 
     def make_critics(self, count: int) -> Critics:
         """So many networks of observations and actions, as one module that gives (count, batch)."""
@@ -86,6 +91,8 @@ class OffPolicyLearner(BaseLearner[Settings]):
         self._saved_priorities = None
         self._replay.add(experience)
         self._normalizer.observe(experience)
+        ended = int(experience.ended.sum())
+        self._random_episodes_left = max(0, self._random_episodes_left - ended)
         counted = min(experience.size, max(0, self.steps - self.settings.learning_starts))
         owed = self._pending_updates + counted * self.settings.updates_per_step
         due, self._pending_updates = divmod(owed, 1)
@@ -134,9 +141,16 @@ class OffPolicyLearner(BaseLearner[Settings]):
         return Batch(fields, lambda _, array: self._for_losses(array))
 
     def _head(self) -> Head:
-        return (
-            self.exploration_head().at_random() if self._warming_up() else self.exploration_head()
-        )
+        is_early = self.steps < min(self._task.steps / 4, _MOST_RANDOM_STEPS)
+        if self._warming_up() or (self._random_episodes_left and is_early):
+            return self.exploration_head().at_random(drifts=_random_episodes(self.settings) > 0)
+        return self.exploration_head()
 
     def _warming_up(self) -> bool:
         return self.steps < self.settings.learning_starts
+
+
+def _random_episodes(settings: OffPolicy) -> int:
+    episodes: int | None = getattr(settings, "random_episodes", 0)
+    is_usual = settings.learning_starts == OffPolicy.learning_starts
+    return 8 * is_usual if episodes is None else episodes

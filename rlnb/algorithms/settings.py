@@ -310,10 +310,23 @@ class DQN(OffPolicy):
 
 
 @settings_class
-class Deterministic(OffPolicy):
-    """A deterministic actor that explores by added noise."""
+class Continuous(OffPolicy):
+    """An actor for actions between limits."""
 
     action_spaces = (spaces.Box,)
+
+    random_episodes: int | None = setting(
+        default=None,
+        check=optional(count_or_zero),
+        help="The first episodes get random actions that drift, for at most a quarter of the run "
+        "or 10,000 steps. By default 8, or none if you change learning_starts.",
+        formerly=0,
+    )
+
+
+@settings_class
+class Deterministic(Continuous):
+    """A deterministic actor that explores by added noise."""
 
     noise: str = setting(
         default="gaussian",
@@ -353,11 +366,10 @@ class TD3(Deterministic):
 
 
 @settings_class
-class SAC(OffPolicy):
+class SAC(Continuous):
     """Soft actor-critic, for continuous actions with limits. Good when steps are dear."""
 
     _learner = "rlnb.algorithms.sac:SACLearner"
-    action_spaces = (spaces.Box,)
 
     tau: float = 0.02
     ent_coef: float | str = setting(

@@ -16,6 +16,7 @@ Arrays = dict[str, np.ndarray]
 
 LOG_STD_LIMITS = (-20.0, 2.0)  # SAC's
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+PERSISTENCE = 0.9  # the correlation of one drifting random action with the next
 
 
 def groups(counts: tuple[int, ...]) -> list[slice]:
@@ -32,7 +33,7 @@ class Head:
         """What it remembers for each copy within an episode. A reset sets that to zero."""
         return {}
 
-    def at_random(self) -> "Head":
+    def at_random(self, drifts: bool = False) -> "Head":
         """The head to use before learning starts."""
         return self
 
@@ -104,15 +105,27 @@ class Gaussian(Head):
 
 @dataclass(frozen=True)
 class _WarmsUp(Head):
-    uniform: bool = field(default=False, kw_only=True)  # spread choices evenly between the limits
+    uniform: bool = field(default=False, kw_only=True)  # spread choices between the limits
+    drifts: bool = field(default=False, kw_only=True)  # and keep each near the one before
 
-    def at_random(self) -> Head:
-        return replace(self, uniform=True)
+    def initial_state(self, copies: int, size: int) -> Arrays:
+        return {"walk": np.zeros((copies, size), np.float32)}
+
+    def at_random(self, drifts: bool = False) -> Head:
+        return replace(self, uniform=True, drifts=drifts)
 
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
-        if self.uniform:
+        if self.uniform and not self.drifts:
             return rng.uniform(-1, 1, (steps, size)).astype(np.float32)
         return super().noise(rng, steps, size)
+
+    def _random(self, noise: np.ndarray, state: Arrays) -> np.ndarray:
+        if not self.drifts:
+            return noise
+        # A plant with inertia averages independent actions away, and then hardly moves.
+        walk = state["walk"]
+        walk[:] = np.where(walk, PERSISTENCE * walk + math.sqrt(1 - PERSISTENCE**2) * noise, noise)
+        return np.asarray(np.tanh(walk))
 
 
 @dataclass(frozen=True)
@@ -127,7 +140,7 @@ class Squashed(_WarmsUp):
 
     def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         if self.uniform:
-            return noise
+            return self._random(noise, state)
         size = noise.shape[1]
         log_std = np.minimum(np.maximum(outputs[:, size:], LOG_STD_LIMITS[0]), LOG_STD_LIMITS[1])
         return np.asarray(np.tanh(outputs[:, :size] + np.exp(log_std) * noise))
@@ -141,14 +154,15 @@ class Noisy(_WarmsUp):
     theta: float = 1.0  # the share of the noise that fades in a step; at 1 it is plain Gaussian
 
     def initial_state(self, copies: int, size: int) -> Arrays:
-        return {"drift": np.zeros((copies, size), np.float32)}
+        drift = np.zeros((copies, size), np.float32)
+        return {**super().initial_state(copies, size), "drift": drift}
 
     def best(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(np.tanh(outputs))
 
     def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         if self.uniform:
-            return noise
+            return self._random(noise, state)
         drift = state["drift"]
         drift[:] = (1 - self.theta) * drift + self.std * noise
         return np.asarray(np.minimum(np.maximum(np.tanh(outputs) + drift, -1), 1))
@@ -163,7 +177,7 @@ class Greedy(Head):
     def width(self, actions: Actions) -> int | None:
         return actions.counts[0] if isinstance(actions, Choices) and actions.size == 1 else None
 
-    def at_random(self) -> Head:
+    def at_random(self, drifts: bool = False) -> Head:
         return Greedy(1.0)
 
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:

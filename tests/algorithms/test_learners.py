@@ -239,3 +239,22 @@ def test_two_losses_may_return_one_name():
     training.train(2)
     report = training.learner.take_statistics()
     assert (report["penalty"], report["critic_penalty"]) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("agent", "steps", "until"),
+    [
+        (rlnb.SAC(updates_per_step=0.01), 100_000, 1600),  # eight episodes
+        (rlnb.TD3(updates_per_step=0.01), 4000, 1000),  # a quarter of the run
+        (rlnb.SAC(learning_starts=104), 100_000, 104),
+        (rlnb.SAC(random_episodes=0), 100_000, 504),
+    ],
+)
+def test_the_first_episodes_get_random_actions_that_drift(agent, steps, until):
+    serial = Serial("Pendulum-v1", agent, steps=steps)
+    actions = serial.collect(150).experience.actions[:, 0, 0]
+    assert (np.corrcoef(actions[1:], actions[:-1])[0, 1] > 0.6) == (until >= 1000)
+    serial = Serial("Pendulum-v1", agent, steps=steps)
+    while serial.learner.policy_spec().head.uniform:
+        serial.train(1)
+    assert serial.learner.steps == until
