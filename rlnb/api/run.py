@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlnb._util.arguments import check_path
 from rlnb._util.wording import listing
 from rlnb.api.control import POLL, RunControl
 from rlnb.api.progress import check_show, following, serve_widgets, show_live
@@ -268,6 +269,23 @@ class Run:
         if self.state in ENDED:  # The dashboard draws in another process, where no warning shows.
             RunData(self._store)
         show_run(self._control, panels)
+
+    def to_tensorboard(self, folder: str | PathLike[str] | None = None) -> Path:
+        """Write an ended run as TensorBoard's event files, and return the folder that has them.
+
+        Args:
+            folder: One in which each run gets one of its own. By default the run folder.
+        """
+        from rlnb.store.events import EventWriter
+
+        if (state := self.state) not in ENDED:
+            raise RuntimeError(
+                f"The run is still {state}. Wait for its end, or to follow it in TensorBoard, "
+                "stop it and call run.resume(tensorboard=True)."
+            )
+        root = None if folder is None else check_path("folder", folder).expanduser()
+        (writer := EventWriter(self._store, root)).catch_up(last=True)
+        return writer.folder
 
     def replay_failure(self) -> None:
         """Repeat the failing episode in this process, from its seed and actions.

@@ -5,6 +5,7 @@ grouping in `compare` all derive from these declarations.
 """
 
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass
@@ -20,6 +21,7 @@ from rlnb.config.env import check_reset_options, check_wrappers, pack_env
 from rlnb.config.when import When
 from rlnb.stats.recorder import Track, check_callbacks, check_track
 from rlnb.store.code import Code, name_of
+from rlnb.store.events import require_tensorboard
 from rlnb.worker.controller import check_controller
 
 T = TypeVar("T")
@@ -114,6 +116,19 @@ def _rules(name: str, value: Any) -> tuple[When, ...]:
             f"not {value!r:.80}."
         )
     return tuple(rules)
+
+
+def _tensorboard(name: str, value: Any) -> bool | str:
+    """A folder's path is made absolute, so that a resume finds it from any working folder."""
+    if not isinstance(value, bool | str | os.PathLike | None):
+        raise TypeError(f"{name} must be True, False or a folder, not {value!r:.80}.")
+    if value:
+        require_tensorboard()
+    if isinstance(value, bool) or not value:
+        return bool(value)
+    if (path := Path(value).expanduser()).is_file():
+        raise ValueError(f"{name}={str(value)!r} is a file. Give a folder, or True.")
+    return os.path.abspath(path)
 
 
 def _device(name: str, value: Any) -> str:
@@ -251,6 +266,12 @@ class Options:
         "plays the evaluation's episodes, for a line on the reward panel and for `run.baseline`.",
         read=Code.read,
         flag=Flag("MODULE:NAME", help="A function from an observation to an action, to beat."),
+    )
+    tensorboard: Option[bool | str] = Option(
+        False,
+        _tensorboard,
+        "True to also write TensorBoard's event files into the run folder, or a folder in which "
+        "each run gets one of its own.",
     )
     checkpoint_seconds: Option[float] = Option(60, positive, "The time between checkpoints.")
     on_error: Option[str] = Option(

@@ -179,6 +179,11 @@ def _resolved(values: dict[str, Any], free_slots: FreeSlots | None) -> RunConfig
             f"workers={workers} is more than n_envs={config.n_envs}, so some would have no "
             f"environment. Use at most {config.n_envs} workers, or for a new run leave n_envs out."
         )
+    if isinstance(config.tensorboard, str) and getattr(config.cluster, "host", None):
+        raise ValueError(
+            "tensorboard names a folder on this machine, which a job behind ssh cannot reach. Pass "
+            "tensorboard=True: the event files then come here with the run's folder."
+        )
     for name, rules in {"stop_when": config.stop_when, "save_when": config.save_when}.items():
         if not config.eval_every and any(rule.name == "evaluation" for rule in rules):
             raise ValueError(f"{name} names 'evaluation', which needs eval_every= as well.")

@@ -13,6 +13,7 @@ from rlnb._util.processes import import_from
 from rlnb.algorithms.core import Diverged, Learner, Task
 from rlnb.config.run import RunConfig
 from rlnb.policy.spaces import Unfit, build
+from rlnb.store import events
 from rlnb.store.checkpoints import Checkpoints
 from rlnb.store.failure import Failed, Failure, failure_to_json
 from rlnb.store.folder import RunFolder, State, Status, is_full
@@ -123,6 +124,10 @@ class _Session:
                 f"The run had no checkpoint yet, so it starts again from step 0. New rows and "
                 f"policies take the place of any from its first {status.steps:,} steps."
             )
+        self._resources.enter_context(
+            events.following(self._folder, config.tensorboard, self._warn)
+        )
+        self._resources.callback(tables.flush)  # for the last events
         for name in SAVED_STATUS:
             setattr(status, name, saved.get("status", vars(Status()))[name])
         status.checkpoint_step, status.settings_before = status.steps, None

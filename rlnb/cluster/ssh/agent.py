@@ -105,7 +105,8 @@ def _opened(folder: Path, parts: List[str]) -> Iterator[Tuple[str, IO[bytes]]]:
 
 
 def _grows(name: str) -> bool:
-    return name.startswith(("tables/", "logs/")) and name.endswith((".jsonl", ".log"))
+    is_text = name.startswith(("tables/", "logs/")) and name.endswith((".jsonl", ".log"))
+    return is_text or name.startswith("tensorboard/")
 
 
 def _stamp(file: IO[bytes]) -> Tuple[int, int]:

@@ -15,8 +15,9 @@ from rlnb._util import messages
 from rlnb._util.child import Child
 from rlnb.cluster.ssh import agent
 
-MIRRORED = ["tables", "policies", "logs", "leases"]
+MIRRORED = ["tables", "policies", "logs", "leases", "tensorboard"]
 _SENT = ["code", "cluster", "checkpoints", "tables", "policies", "logs", "settings.json"]
+_SENT += ["tensorboard"]
 _OPTIONS = (
     "BatchMode=yes",  # nobody would see a prompt
     "ConnectTimeout=15",
