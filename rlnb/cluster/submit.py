@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from rlnb._util.child import Child
@@ -37,7 +38,10 @@ def prepare(config: RunConfig) -> Submit:
         from rlnb.cluster.dask.client import check_cluster, security_for
 
         packing, security = Packing(config), security_for(config.cluster.address)
-        check_cluster(config.cluster.address, config, packing)
+        if check_cluster(config.cluster, config, packing):
+            from rlnb.cluster.dask import trial
+
+            return partial(trial.submit, config, packing)
 
     def start_here(store: RunFolder, lease: Lease, status: Status) -> bool:
         if packing:

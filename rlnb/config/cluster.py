@@ -15,6 +15,7 @@ _clients: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
 @dataclass(frozen=True)
 class Dask:
     address: str
+    whole: bool = False  # whether the learner goes there too if it can, as that of a trial does
 
     @property
     def client(self) -> Any:
@@ -26,7 +27,7 @@ Cluster = Slurm | Dask
 
 
 def check_cluster(name: str, cluster: Any) -> Cluster:
-    if isinstance(cluster, Slurm):
+    if isinstance(cluster, Cluster):
         return cluster
     if not isinstance(cluster, str) and not hasattr(cluster, "scheduler_info"):
         raise TypeError(
@@ -60,7 +61,8 @@ def _address_of(cluster: Any) -> str:
 
 
 def cluster_to_json(cluster: Cluster) -> dict[str, Any]:
-    return {"kind": type(cluster).__name__.lower(), **asdict(cluster)}
+    values = {k: v for k, v in asdict(cluster).items() if v or k != "whole"}
+    return {"kind": type(cluster).__name__.lower(), **values}
 
 
 def cluster_from_json(entry: dict[str, Any]) -> Cluster:

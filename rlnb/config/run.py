@@ -62,6 +62,12 @@ class RunConfig(Options):
             if name in OPTIONS or value is not None
         }
 
+    @property
+    def cores(self) -> int:
+        """How many the run keeps busy. In sync mode the learner and the workers take turns."""
+        together = self.workers + self.threads
+        return together if self.mode == "async" else max(self.workers, self.threads)
+
     def codes(self) -> list[Code]:
         """All of the user's code and values that the run holds."""
         return list(_codes(tuple(vars(self).values())))

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import wait
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -114,8 +115,9 @@ def _begin(trial: Trial, run: Run | None) -> Run:
         return run
     given, config = {"cluster": None, **trial.point.arguments}, trial.point.config
     if isinstance(config.cluster, Dask):
+        given["cluster"] = replace(config.cluster, whole=True)
         # The previous trial's slots come free only a moment after its end.
-        wait_for_slots(config.cluster, config.workers, seconds=10)
+        _room_on_dask(config.cluster, config, seconds=10)
     if run:  # It goes on with this call's code, which may have been mended.
         changes = {key: value for key, value in given.items() if key not in ("steps", "n_envs")}
         if run.state != "failed" and config.env.path:
@@ -138,22 +140,25 @@ def _room(config: RunConfig) -> int:
     if isinstance(config.cluster, Slurm):
         return JOBS
     if config.cluster:
-        room = wait_for_slots(config.cluster, config.workers, seconds=0) // config.workers
-    elif config.mode == "sync":  # The learner and the workers take turns.
-        room = usable_cpus() // max(config.workers, config.threads)
-    else:
-        room = usable_cpus() // (config.workers + config.threads)
+        return _room_on_dask(config.cluster, config, seconds=0)
+    return _within_memory(usable_cpus() // config.cores)
+
+
+def _within_memory(room: int) -> int:
     return max(1, min(room, int(psutil.virtual_memory().available / TRIAL_BYTES)))
 
 
-def wait_for_slots(cluster: Dask, workers: int, seconds: float) -> int:
-    """The cluster's free slots. Raises if they stay too few for that many workers."""
+def _room_on_dask(cluster: Dask, config: RunConfig, seconds: float) -> int:
+    """Raises if the trial's learner must stay here, and its workers find too few slots in time."""
     from rlnb.cluster.dask import client as dask
 
     deadline = time.monotonic() + seconds
     with dask.connected(cluster.address) as client:
-        while shortage := dask.shortage(client, workers):
+        if hosts := dask.hosts(client, config):
+            threads = client.nthreads()
+            return sum(int(threads.get(address, 0)) // config.cores for address in hosts)
+        while shortage := dask.shortage(client, config.workers):
             if time.monotonic() >= deadline:
                 raise ValueError(f"{shortage} Use fewer workers, or add Dask workers.")
             time.sleep(TICK)
-        return sum(dask.free_slots(client).values())
+        return _within_memory(sum(dask.free_slots(client).values()) // config.workers)

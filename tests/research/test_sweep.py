@@ -6,14 +6,17 @@ import shutil
 import signal
 import subprocess
 import sys
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 from support.browser import until
 from support.clusters import dask_cluster
 
 import rlnb
+from rlnb.config.cluster import Dask
 from rlnb.experiments import runner
 from rlnb.experiments.reuse import SweepFolder
 from rlnb.experiments.trials import points
@@ -124,15 +127,42 @@ def test_a_new_seed_takes_the_folders_value_of_a_setting_that_is_not_named(half_
     assert rlnb.compare(result).table().seeds.tolist() == [2]
 
 
-def test_on_dask_trials_share_the_slots_and_give_the_same_episodes(half_failed, tmp_path):
+def test_on_dask_whole_trials_run_on_the_cluster_and_give_the_same_episodes(half_failed, tmp_path):
+    def here(*arguments, **options):
+        raise AssertionError("A trainer was started on this machine.")
+
     with dask_cluster(workers=1, threads=2, folder=tmp_path) as client:
         with pytest.raises(ValueError, match="has 2 free of 2"):
             sweep(tmp_path / "sweep", cluster=client, n_jobs=None, workers=3, n_envs=3)
         assert runner.room_for(points("CartPole-v1", "ppo", None, {"cluster": client})) == 2
-        runs = sweep(tmp_path / "sweep", prizes=(1, 5, 9), cluster=client, n_jobs=None).runs
-    assert {(run.state, run.settings["cluster"]["kind"]) for run in runs} == {("finished", "dask")}
-    here, there = (r.episodes.drop(columns="time") for r in (half_failed[1].runs[0], runs[0]))
-    assert here.equals(there)
+        with patch("rlnb.cluster.submit.start_trainer", here), pytest.warns(match="1 of 2.*stuck"):
+            good, failed = sweep(tmp_path / "sweep", 5, cluster=client, tensorboard=True).runs
+        assert not any(client.processing().values())
+    assert "The lever is stuck." in str(failed.failure)
+    local, there = (run.episodes.drop(columns="time") for run in (half_failed[1].runs[0], good))
+    assert local.equals(there)
+    assert any(good.folder.glob("tensorboard/events*"))
+    assert good.resume(256, cluster=None, show=False).episodes.step.tolist() == [*range(1, 257)]
+
+
+@pytest.mark.release
+def test_on_dask_a_trial_stops_goes_on_and_outlives_its_dask_worker(tmp_path):
+    given = {"n_envs": 2, "workers": 1, "checkpoint_seconds": 0.2, "show": False}
+    with dask_cluster(workers=1, threads=1, folder=tmp_path) as client:
+        given |= {"cluster": Dask(client.scheduler.address, whole=True), "steps": 1e9}
+        run = rlnb.start(make_slot(None), ALGORITHM, folder=tmp_path / "a", **given)
+        until(lambda: run.steps, seconds=120)
+        waiting = rlnb.start(make_slot(None), ALGORITHM, folder=tmp_path / "b", **given)
+        assert (waiting.stop().state, waiting.steps) == ("stopped", 0)
+        steps = run.stop().steps
+        run.resume(wait=False, show=False)
+        until(lambda: run.steps > steps + 2000, seconds=120)
+        psutil.Process(*client.run(os.getpid).values()).kill()
+        until(lambda: run.state == "failed", seconds=120)
+    assert "Dask worker with the trainer was lost" in run.reason
+    assert len(list(run.folder.glob("checkpoints/*.json"))) <= 3
+    run.resume(run.steps + 32, cluster=None, show=False)
+    assert run.episodes.step.tolist() == [*range(1, run.steps + 1)]
 
 
 SCRIPT = """

@@ -1,6 +1,6 @@
 """A Dask cluster as a client sees it: its free slots, its files and its versions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -60,6 +60,30 @@ def free_slots(client: Any) -> dict[str, int]:
     }
 
 
+@contextmanager
+def slots_locked(client: Any, while_waiting: Callable[[], None]) -> Iterator[None]:
+    """Runs that start side by side must not count the same free slots."""
+    lock = dask.Lock("rlnb-slots", scheduler_rpc=client.scheduler, loop=client.loop)
+    while not lock.acquire(timeout=1):
+        while_waiting()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def hosts(client: Any, config: RunConfig) -> list[str]:
+    """The Dask workers that could hold a whole run."""
+
+    def has_torch() -> bool:  # Defined in here, it travels by value.
+        return bool(__import__("importlib.util").util.find_spec("torch"))
+
+    if config.detach or config.device != "cpu":  # Both speak of this machine.
+        return []
+    large = [address for address, n in client.nthreads().items() if n >= config.cores]
+    return [a for a, has in client.run(has_torch, workers=large).items() if has] if large else []
+
+
 def shortage(client: Any, workers: int) -> str:
     """Why that many workers do not fit, if they do not."""
     free, total = sum(free_slots(client).values()), sum(client.nthreads().values())
@@ -71,10 +95,14 @@ def shortage(client: Any, workers: int) -> str:
     )
 
 
-def check_cluster(address: str, config: RunConfig, packing: Packing) -> None:
-    """Raise if the run's workers do not fit, or a path of the run's will not work there."""
-    with connected(address) as client:
-        if too_few := shortage(client, config.workers):
+def check_cluster(cluster: Dask, config: RunConfig, packing: Packing) -> bool:
+    """Raise if the run's workers do not fit, or a path of the run's will not work there.
+
+    Returns whether the run goes there whole. It then waits for its slots.
+    """
+    with connected(cluster.address) as client:
+        whole = cluster.whole and bool(hosts(client, config))
+        if not whole and (too_few := shortage(client, config.workers)):
             raise ValueError(f"{too_few} Use fewer workers, or add Dask workers.")
 
         def exists(path: str) -> Any:
@@ -84,9 +112,10 @@ def check_cluster(address: str, config: RunConfig, packing: Packing) -> None:
         def missing(paths: list[str]) -> list[str]:
             return [path for path in paths if not all(client.run(exists, path).values())]
 
-        hosts = (report["host"] for report in client.get_versions()["workers"].values())
-        windows = all(host["OS"] == "Windows" for host in hosts)
+        systems = (report["host"] for report in client.get_versions()["workers"].values())
+        windows = all(host["OS"] == "Windows" for host in systems)
         check_paths(config.env_kwargs, packing, missing, windows)
+        return whole
 
 
 def mismatch(client: Any, expected: versions.Versions, nodes: dict[str, str]) -> Failure | None:

@@ -13,7 +13,7 @@ from typing import Any
 from rlnb.cluster.bundle.check import check_node
 from rlnb.cluster.bundle.packing import FILES, Bundle
 from rlnb.cluster.dask.channel import Gate, comms
-from rlnb.cluster.dask.client import dask, free_slots, mismatch, shortage
+from rlnb.cluster.dask.client import free_slots, mismatch, shortage, slots_locked
 from rlnb.cluster.dask.link import DaskLink
 from rlnb.cluster.dask.relay import Setup
 from rlnb.cluster.scheduler import Scheduler
@@ -87,16 +87,8 @@ class DaskWorkers:
 
     @contextmanager
     def _slots_locked(self) -> Iterator[None]:
-        """Runs that start side by side must not count the same free slots."""
-        client = self._client
-        with self._lock, self._needing_scheduler():
-            lock = dask.Lock("rlnb-slots", scheduler_rpc=client.scheduler, loop=client.loop)
-            while not lock.acquire(timeout=1):
-                self._check()
-            try:
-                yield
-            finally:
-                lock.release()
+        with self._lock, self._needing_scheduler(), slots_locked(self._client, self._check):
+            yield
 
     @contextmanager
     def _needing_scheduler(self) -> Iterator[None]:
