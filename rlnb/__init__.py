@@ -42,6 +42,7 @@ _HOMES = {
     "start": "api.train",
     "sweep": "experiments.sweep",
     "train": "api.train",
+    "tune": "experiments.tune",
     "watch": "widgets",
 }
 _MODULES = ("envs", "learners", "panels")
@@ -76,6 +77,7 @@ if TYPE_CHECKING:
     from rlnb.designer import Designer as Designer
     from rlnb.experiments.compare import compare as compare
     from rlnb.experiments.sweep import sweep as sweep
+    from rlnb.experiments.tune import tune as tune
     from rlnb.policy.policy import Policy as Policy
     from rlnb.policy.policy import load_policy as load_policy
     from rlnb.stats.callbacks import Callback as Callback

@@ -65,8 +65,8 @@ class RunConfig(Options):
     @property
     def cores(self) -> int:
         """How many the run keeps busy. In sync mode the learner and the workers take turns."""
-        together = self.workers + self.threads
-        return together if self.mode == "async" else max(self.workers, self.threads)
+        counts: list[int] = [self.workers, self.threads]
+        return sum(counts) if self.mode == "async" else max(counts)
 
     def codes(self) -> list[Code]:
         """All of the user's code and values that the run holds."""

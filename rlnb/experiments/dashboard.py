@@ -1,8 +1,10 @@
 """A sweep while it runs: the state of each trial, above one live figure."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import ipywidgets
 
@@ -20,17 +22,13 @@ MOST_CAUSES, MOST_ROWS = 3, 30
 _TONES: dict[str, Tone] = {"finished": "good", "failed": "error", "running": "info"}
 
 
-class SweepDashboard:
-    """Shown in the running cell, where it leaves plain text and its last picture."""
+class Dashboard(ABC):
+    """Words above a live figure. It is shown in the running cell, where it leaves a snapshot."""
 
-    def __init__(
-        self, runner: TrialRunner, groups: Sequence[Group], statistics: tuple[str, ...], home: Path
-    ) -> None:
-        self._runner, self._groups, self._home = runner, groups, home
+    def __init__(self, description: str, source: str, given: tuple[Any, ...], view: Any) -> None:
         self._words = ipywidgets.HTML(layout={"margin": "0"}).add_class("rlnb-sweep")
-        source = "rlnb.figures.comparison:ComparisonFigure"
-        self._figure = LiveFigure(source, (groups,), ComparisonOptions(statistics))
-        self._output = CellOutput(ipywidgets.VBox([self._words, self._figure.widget]), "A sweep")
+        self._figure = LiveFigure(source, given, view)
+        self._output = CellOutput(ipywidgets.VBox([self._words, self._figure.widget]), description)
         self.refresh()
 
     def refresh(self) -> None:
@@ -42,6 +40,18 @@ class SweepDashboard:
         self._words.value = block(self._html())
         self._figure.finish()
         self._output.snapshot(self._words.value + self._figure.problem_html(), self._figure.picture)
+
+    @abstractmethod
+    def _html(self) -> str: ...
+
+
+class SweepDashboard(Dashboard):
+    def __init__(
+        self, runner: TrialRunner, groups: Sequence[Group], statistics: tuple[str, ...], home: Path
+    ) -> None:
+        self._runner, self._groups, self._home = runner, groups, home
+        source = "rlnb.figures.comparison:ComparisonFigure"
+        super().__init__("A sweep", source, (groups,), ComparisonOptions(statistics))
 
     def _html(self) -> str:
         statuses = self._runner.statuses()

@@ -129,7 +129,7 @@ def _labels(everyone: Iterable[Settings]) -> dict[Any, str]:
         for key, entry in code_entries(settings):
             version = _version(key, entry)
             namesakes[version[:2]][version] = entry.get("holds", {})
-    labels = {}
+    labels: dict[Any, str] = {}
     for (_, name), versions in namesakes.items():
         several_modules = len({path for *_, path, _ in versions} - {None}) > 1
         by_module: dict[str, dict[Any, Identity]] = defaultdict(dict)

@@ -2,11 +2,13 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rlnb.experiments.runner import TrialRunner
+
+_DONE = ("finished", "failed")
 
 
 @contextmanager
@@ -20,10 +22,11 @@ def showing(display: Any) -> Iterator[Callable[[], None]]:
 
 
 class Bar:
-    def __init__(self, runner: TrialRunner, total: int) -> None:
+    def __init__(self, runner: TrialRunner, total: int, done: Collection[str] = _DONE) -> None:
+        """`done` are the states in which a trial needs no more work."""
         from tqdm import tqdm
 
-        self._runner = runner
+        self._runner, self._done = runner, done
         self._bar = tqdm(total=total, initial=self._ended().total(), unit="trial")
 
     def refresh(self) -> None:
@@ -39,15 +42,15 @@ class Bar:
 
     def _ended(self) -> Counter[str]:
         states = (status.state for _, status in self._runner.statuses())
-        return Counter(state for state in states if state in ("finished", "failed"))
+        return Counter(state for state in states if state in self._done)
 
 
-def warn_of_failures(runner: TrialRunner) -> None:
+def warn_of_failures(runner: TrialRunner, stacklevel: int = 3) -> None:
     if failed := [(trial, s) for trial, s in runner.statuses() if s.state == "failed"]:
         trial, status = failed[0]
         warnings.warn(
             f"{len(failed)} of {len(runner.trials)} trials failed, the first being {trial.label}. "
             f"{status.reason} Each failed run in .runs has its diagnosis in .failure.",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=stacklevel,
         )

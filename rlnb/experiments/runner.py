@@ -64,11 +64,20 @@ class TrialRunner:
         return tasks
 
     def run(self, tasks: Iterable[Callable[[], object]], meanwhile: Callable[[], None]) -> None:
-        """Return once every task has ended. An interrupt stops all trials."""
+        """Return once every task has ended. An interrupt or a task's error stops all trials."""
+        errors: list[BaseException] = []
+
+        def attempt(task: Callable[[], object]) -> None:
+            try:
+                if not self._stopping.is_set():
+                    task()
+            except BaseException as error:  # joblib would not wait for the other tasks.
+                errors.append(error)
+                self._stopping.set()
 
         def dispatch() -> None:
             parallel = joblib.Parallel(self.n_jobs, backend="threading", batch_size=1)
-            parallel(joblib.delayed(self._unless_stopping)(task) for task in wanted)
+            parallel(joblib.delayed(attempt)(task) for task in wanted)
 
         wanted = (task for task in tasks if not self._stopping.is_set())
         # A thread starts the trials, so that an interrupt never lands in the middle of one.
@@ -76,16 +85,14 @@ class TrialRunner:
         try:
             while not wait([outcome], 2 * TICK).done:
                 meanwhile()
-            outcome.result()
         except BaseException:
             self._stopping.set()
             while not wait([outcome], TICK).done:  # Windows cannot interrupt an endless wait.
                 pass
             raise
-
-    def _unless_stopping(self, task: Callable[[], object]) -> None:
-        if not self._stopping.is_set():
-            task()
+        outcome.result()
+        if errors:
+            raise errors[0]
 
     def train(self, trial: Trial, is_hopeless: Callable[[], bool] = bool) -> Status:
         """Start a trial or go on with it, and wait for its end."""

@@ -160,8 +160,8 @@ def points(env: Any, algorithm: Any, grid: Any, options: dict[str, Any]) -> list
 
 
 def _check_values(key: str, choices: list[Choice], algorithm: Algorithm) -> None:
-    own = declared(type(algorithm), key).get("check") if is_setting(key, algorithm) else None
-    if check := own or (key in OPTIONS and OPTIONS[key].check):
+    about = declared(type(algorithm), key) if is_setting(key, algorithm) else {}
+    if check := about.get("check", OPTIONS[key].check if key in OPTIONS else None):
         for choice in choices:
             check(key, choice.value)
 

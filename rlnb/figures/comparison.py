@@ -26,7 +26,7 @@ from rlnb.figures.style import (
     style_axes,
 )
 
-_Y_LABELS = {
+Y_LABELS = {
     "reward": "episode reward",
     "length": "episode length",
     "evaluation": "evaluation reward",
@@ -130,7 +130,7 @@ def _panel(ax: Axes, members: list[Members], name: str, view: ComparisonOptions)
             for some in (each.counted, each.unfinished)
         )
         _group(ax, counted, unfinished, _line_style(place, len(members)))
-    ax.set(xlabel=X_LABELS[axis], ylabel=plain(_Y_LABELS.get(name, name)))
+    ax.set(xlabel=X_LABELS[axis], ylabel=plain(Y_LABELS.get(name, name)))
     ax.margins(x=0.01)
     ax.set_xlim(left=0)
 

@@ -172,7 +172,7 @@ class _Walk:
         reduced: Any = reducer(thing) if reducer else thing.__reduce_ex__(4)
         if isinstance(reduced, str):  # a global name, as of a cached function
             return self._text(f"{getattr(thing, '__module__', '')}:{reduced}")
-        make, arguments, state, *items = [*reduced, None]
+        make, arguments, state, *items = list[Any](reduced) + [None] * 3
         passing = _NOTES | _set_by_reset(kind)
         states = [  # Objects with slots have two.
             {name: each[name] for name in sorted(each, key=str) if name not in passing}

@@ -322,3 +322,12 @@ def test_a_laptop_follows_a_job_through_ssh(load, tmp_path):
         assert (run.state, len(run.episodes)) == ("finished", steps // 10 + 16)
         assert run.episodes.node.tail(16).tolist().count("none") == 8
         assert_tables_go_forward(run)
+
+
+@pytest.mark.release
+def test_a_study_runs_its_trials_as_jobs_side_by_side(load):
+    options = {"steps": 200, "n_envs": 2, "eval_episodes": 1, "finalists": 0, "show": False}
+    space, cluster = {"gamma": [0.5, 0.9]}, rlnb.Slurm()
+    result = rlnb.tune("CartPole-v1", PPO, space, 2, cluster=cluster, **options)
+    assert result.table().state.tolist() == ["complete"] * 2
+    assert len({run.job.id for run in result.runs}) == 2

@@ -23,6 +23,7 @@ from rlnb.api.log import Log
 from rlnb.cluster.watcher import SlurmJob
 from rlnb.experiments.compare import Comparison
 from rlnb.experiments.statistics import Difference
+from rlnb.experiments.tuning import Tuning
 from rlnb.policy.exploration import Head
 from rlnb.widgets.player import Player
 
@@ -35,6 +36,7 @@ RETURNED = (
     Log,
     Player,
     SlurmJob,
+    Tuning,
 )  # which users get, but never make
 INTERNAL = {*vars(Learner), *vars(Head)}  # what the trainer and the workers call
 

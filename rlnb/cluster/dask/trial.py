@@ -78,6 +78,8 @@ class _Mirror:
 
         def ask(*call: Any) -> Any:
             self._lease.beat()
+            if address not in client.nthreads():  # A call to it would wait for a time-out.
+                raise ConnectionError(f"{address} has left the cluster")
             return client.run(_answer, self._key, *call, workers=[address])[address]
 
         try:
@@ -85,7 +87,8 @@ class _Mirror:
         finally:
             with suppress(Exception):  # The Dask worker may be gone.
                 ask("release")
-                dask.wait(tasks, timeout=15)
+                for task in tasks:
+                    task.result(timeout=15)
 
     def _take_slots(self, client: Any) -> tuple[str, list[Any]] | None:
         """A Dask worker and the tasks that hold slots of it, or None while none has room."""
