@@ -36,6 +36,7 @@ bench: $(BIN)/.installed $(PEERS)/.installed
 bench-learning: $(BIN)/.installed
 	$(BIN)/pip install -q -c constraints.txt box2d mujoco imageio
 	$(BIN)/python benchmarks/learning.py
+	$(BIN)/python benchmarks/tuning.py
 
 soak: $(BIN)/.installed
 	$(BIN)/python benchmarks/soak.py
@@ -45,7 +46,7 @@ $(BIN)/python $(PEERS)/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
 
 $(BIN)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[cluster,fmu,render]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[cluster,fmu,render,tune]"
 	$(COMPILE)
 	touch $@
 

@@ -15,6 +15,7 @@ dependencies:
   - jupyterlab
   - matplotlib-base
   - numpy
+  - optuna
   - pandas
   - pillow
   - psutil

@@ -68,10 +68,8 @@ def tune(
 
     if not isinstance(objective, str):
         raise TypeError(f"objective must be a statistic's name, not {objective!r:.80}.")
-    direction = arguments.choice("direction", direction, ("maximize", "minimize"))
-    goal = searching.Goal(
-        objective, direction, arguments.whole("seed", options.pop("seed", 0) or 0, 0)
-    )
+    way: Any = arguments.choice("direction", direction, ("maximize", "minimize"))
+    goal = searching.Goal(objective, way, arguments.whole("seed", options.pop("seed", 0) or 0, 0))
     trials, seeds = arguments.whole("trials", trials), arguments.whole("seeds", seeds)
     finalists = arguments.whole("finalists", finalists, 0)
     for name, value in {"prune": prune, "show": show, "same_code": same_code}.items():
@@ -98,10 +96,9 @@ def tune(
         dashboard = TuningDashboard(search, finals, trials, home)
 
     def run(runner: TrialRunner, tasks: list[Any], total: int) -> None:
-        with showing(
-            Bar(runner, total, ENDED) if show and tasks and not dashboard else None
-        ) as bar:
-            runner.run(tasks, dashboard.refresh if dashboard else bar)
+        bar = Bar(runner, total, ENDED) if show and tasks and not dashboard else None
+        with showing(bar) as refresh:
+            runner.run(tasks, dashboard.refresh if dashboard else refresh)
         if not dashboard:
             warn_of_failures(runner, stacklevel=4)
 

@@ -21,10 +21,8 @@ class TuningDashboard(Dashboard):
         if (state := ([(each.state, each.last_step) for each in trials], scores)) != self._state:
             self._state = state
             self._figure.set_view(progress(self._search, self._finals))
-        words, share = (
-            tally(self._search),
-            sum(t.state.is_finished() for t in trials) / self._trials,
-        )
+        words = tally(self._search)
+        share = sum(each.state.is_finished() for each in trials) / self._trials
         if planned := sum(len(group.folders) for group in self._finals.groups):
             done = sum(map(len, scores.values()))
             words, share = f"{words} On fresh seeds: {done} of {planned} runs.", done / planned

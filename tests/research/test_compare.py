@@ -177,11 +177,18 @@ def test_the_time_to_a_score_is_a_median_that_counts_those_that_never_got_there(
     assert comparison.time_to(rlnb.When("reward", below=0, window=5)).steps.tolist() == [50, 50]
 
 
-@pytest.mark.parametrize("file", ["settings.json", "status.json", "tables/index.json"])
-@pytest.mark.parametrize("damage", ["[1]", '{"rlnb_format": 2, "failure": 3}'])
-def test_a_damaged_run_is_left_out_and_named(write, tmp_path, file, damage):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / "settings.json").write_text('{"rlnb_for'),
+        lambda folder: (folder / "settings.json").write_text('{"rlnb_format": 2}'),
+        lambda folder: (folder / "settings.json").unlink(),
+        lambda folder: ((path := folder / "tables/episodes.1.jsonl").unlink(), path.mkdir()),
+    ],
+)
+def test_a_damaged_run_is_left_out_and_named(write, tmp_path, damage):
     runs = [write(reward=1.0), write(reward=9.0)]
-    (runs[1].folder / file).write_text(damage)
+    damage(runs[1].folder)
     for given in (tmp_path, [run.folder for run in runs]):
         with pytest.warns(UserWarning, match="run-1 cannot be read and is left out"):
             comparison = rlnb.compare(given)

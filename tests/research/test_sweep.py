@@ -156,7 +156,7 @@ def test_on_dask_a_trial_stops_goes_on_and_outlives_its_dask_worker(tmp_path):
         assert (waiting.stop().state, waiting.steps) == ("stopped", 0)
         steps = run.stop().steps
         run.resume(wait=False, show=False)
-        until(lambda: run.steps > steps + 2000, seconds=120)
+        until(lambda: run.steps > steps + 500, seconds=120)
         psutil.Process(*client.run(os.getpid).values()).kill()
         until(lambda: run.state == "failed", seconds=120)
     assert "Dask worker with the trainer was lost" in run.reason

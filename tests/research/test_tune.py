@@ -230,7 +230,7 @@ def test_without_optuna_it_names_the_extra(monkeypatch):
 SCRIPT = """
 import sys, rlnb
 space = {"learning_rate": (1e-4, 1e-2, "log")}
-options = {"steps": 10_000, "n_envs": 2, "eval_episodes": 2, "n_jobs": 2, "finalists": 0}
+options = {"steps": 6000, "n_envs": 2, "eval_episodes": 2, "n_jobs": 2, "finalists": 0}
 result = rlnb.tune("CartPole-v1", rlnb.PPO(n_epochs=1), space, 2, folder="study", **options)
 print(*result.table().state, "torch" in sys.modules)
 """

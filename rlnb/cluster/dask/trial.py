@@ -33,7 +33,7 @@ _TICK = 0.3  # seconds between pulls
 _SILENT_TICKS = 400  # after which the Dask worker gives the run up; counted, as a laptop may sleep
 _REQUESTS: tuple[Request, ...] = ("stop", "pause")
 _PULLED = ["checkpoints", "tables", "policies", "logs"]  # No checkpoint is ahead of the tables.
-_NOT_SENT = ("leases", "requests", "status.json", "home.json", "tensorboard")
+_NOT_SENT = ("leases", "requests", "status.json", "ending.json", "home.json", "tensorboard")
 
 
 def submit(config: RunConfig, packing: Packing, store: RunFolder, lease: Lease, _: Status) -> bool:
