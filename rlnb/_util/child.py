@@ -1,7 +1,6 @@
 """Starting, watching and ending a child process, on any system."""
 
 import pickle
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -12,12 +11,17 @@ from threading import Thread
 from typing import IO, Any, TypeVar, cast
 
 from rlnb._util import messages
+from rlnb._util.exits import describe_exit
 from rlnb._util.processes import child_environment
 
 T = TypeVar("T")
 
 if sys.platform == "win32":
     _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+    _GO_BETWEEN = (
+        "import subprocess, sys; "
+        f"print(subprocess.Popen(sys.argv[1:], stdin=0, stdout=2, stderr=2, **{_APART}).pid)"
+    )
 else:
     _APART = {"start_new_session": True}
 
@@ -92,6 +96,36 @@ class Child:
             self._process.stdout.close()
 
 
+class Orphan(Child):
+    """A child that is to outlive us, and prints to a log. It has `send`, `close_input` and `wait`.
+
+    On Windows a kernel that restarts kills all its descendants, which it finds through their
+    parents. So there a go-between starts the child, and ends at once.
+    """
+
+    if sys.platform == "win32":
+
+        def __init__(self, command: list[str], *, log: Path, **options: Any) -> None:
+            import psutil
+
+            with log.open("ab") as file:
+                go_between = [sys.executable, "-I", "-S", "-c", _GO_BETWEEN]
+                super().__init__([*go_between, *command], stderr=file, **options)
+            with self.channel.reader as output:
+                said = output.readline()
+            if super().wait():
+                raise OSError(f"{command[0]} did not start. {log} says why.")
+            self.pid = int(said)
+            self._orphan = psutil.Process(self.pid)
+
+        def wait(self, seconds: float | None = None) -> int | None:
+            import psutil
+
+            with suppress(psutil.Error):
+                return self._orphan.wait(seconds)
+            return None
+
+
 def liveness(pid: int) -> Callable[[], bool]:
     """A function that says whether a process still runs, even once its id has been reused."""
     import psutil  # not at the top, since a worker need not load it
@@ -107,18 +141,6 @@ def liveness(pid: int) -> Callable[[], bool]:
         return False
 
     return is_alive
-
-
-def describe_exit(code: int | None) -> str:
-    """Complete the sentence "The process ..."."""
-    if code is None:
-        return "ended without a word"
-    if code >= 0:
-        return f"exited with code {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:
-        return f"was killed by signal {-code}"
 
 
 def in_thread(function: Callable[[], T]) -> Future[T]:

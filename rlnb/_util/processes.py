@@ -1,10 +1,12 @@
 """What a Python process of ours starts with: its command, environment and import paths."""
 
+import multiprocessing
 import os
 import sys
 import sysconfig
 from pathlib import Path
 
+START_METHOD = "RLNB_START_METHOD"  # the one that the user has chosen for multiprocessing
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -31,6 +33,9 @@ def child_environment(threads: int = 1) -> dict[str, str]:
     environment.update(MPLBACKEND="agg", PYTHONUNBUFFERED="1", PYTHONIOENCODING="utf-8")
     # A file of the user's called signal.py must not stand in for the standard library's.
     environment["PYTHONSAFEPATH"] = "1"
+    method = multiprocessing.get_start_method(allow_none=True)
+    if method and not multiprocessing.parent_process():  # a child has its parent's, such as Dask's
+        environment[START_METHOD] = method
     home = Path(__file__).resolve().parents[2]
     if home != Path(sysconfig.get_path("purelib")).resolve():  # used from a checkout, perhaps
         paths = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), str(home)]

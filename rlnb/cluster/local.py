@@ -4,7 +4,8 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from rlnb._util.child import Child, in_thread
+from rlnb._util.child import Orphan, in_thread
+from rlnb._util.exits import killed_for_memory, memory_kills
 from rlnb._util.processes import child_environment, python_command
 from rlnb.config.run import RunConfig
 from rlnb.store.folder import RunFolder
@@ -15,7 +16,8 @@ def start_trainer(config: RunConfig, store: RunFolder, lease: Lease, security: A
     """Hand the lease to a new trainer. Dask's `security` goes through a pipe, to stay private."""
     command = python_command("rlnb.cluster.main" if config.cluster else "rlnb.trainer")
     parent = [] if config.detach else [f"--parent={os.getpid()}"]
-    trainer = Child(
+    kills = memory_kills()
+    trainer = Orphan(
         [*command, str(store.path), f"--lease={lease.number}", *parent],
         log=store.logs / "trainer.log",
         cwd=config.directory,
@@ -29,6 +31,6 @@ def start_trainer(config: RunConfig, store: RunFolder, lease: Lease, security: A
     def note_exit() -> None:
         with suppress(OSError):  # the folder may have been moved since
             if exit_code := trainer.wait():
-                lease.note_exit(exit_code)
+                lease.note_exit(exit_code, killed_for_memory(exit_code, kills))
 
     in_thread(note_exit)

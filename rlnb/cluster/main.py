@@ -7,7 +7,7 @@ import sys
 from rlnb._util import messages
 from rlnb.cluster.scheduler import scheduler_for
 from rlnb.config.cluster import slurm_of
-from rlnb.trainer.startup import open_run, start_heartbeat
+from rlnb.trainer.startup import open_run, reporting_imports, start_heartbeat
 
 
 def main() -> None:
@@ -19,9 +19,9 @@ def main() -> None:
     scheduler = scheduler_for(slurm) if slurm else None
     heartbeat = JobHeartbeat(folder, scheduler) if scheduler else start_heartbeat(folder, arguments)
     security = None if scheduler else pickle.loads(messages.to_parent().recv_bytes())
-
-    from rlnb.cluster.placement import Placement
-    from rlnb.trainer.session import run_to_the_end
+    with reporting_imports(heartbeat):
+        from rlnb.cluster.placement import Placement
+        from rlnb.trainer.session import run_to_the_end
 
     placement = Placement(folder, heartbeat.check, scheduler, security)
     run_to_the_end(folder, heartbeat, placement.workers)

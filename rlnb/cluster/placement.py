@@ -35,7 +35,7 @@ class Placement:
         """A batch job has a `scheduler`, and a run on the user's Dask cluster has `security`."""
         self._folder, self._check = folder, check
         self._scheduler, self._security = scheduler, security
-        self._bundle, self._root = Bundle.read(folder.path), folder.path / FILES
+        self._bundle, self._root = Bundle.read(folder.path), folder.path.resolve() / FILES
 
     @contextmanager
     def workers(self, config: RunConfig) -> Iterator[tuple[list[str], OpenLink | None]]:
@@ -62,7 +62,7 @@ class Placement:
 
         logging.getLogger("distributed").setLevel(logging.ERROR)
         if scheduler := self._scheduler:
-            cluster = job_cluster(scheduler, self._folder.logs, config.workers, self._check)
+            cluster = job_cluster(scheduler, self._folder, config.workers, self._check)
         else:
             assert isinstance(config.cluster, Dask)
             cluster = connected(config.cluster.address, self._security)

@@ -20,8 +20,8 @@ class Scheduler(Protocol):
     def write_script(self, folder: Path, workers: int, threads: int) -> list[str]:
         """Write the script that runs `rlnb.cluster.main`. Returns the options to submit it with."""
 
-    def submit(self, folder: Path, options: list[str]) -> str:
-        """The new job's id. Raises `Failed`."""
+    def submit(self, folder: Path, options: list[str]) -> tuple[str, str]:
+        """The new job's id, and its cluster where a site has several. Raises `Failed`."""
 
     def report(self, job: str) -> Report:
         """Raises OSError if there is no answer."""
@@ -58,5 +58,5 @@ class Scheduler(Protocol):
         """The command that runs `command` on a node, and passes our standard streams through."""
 
 
-def scheduler_for(request: Slurm, remote: Remote | None = None) -> Scheduler:
-    return SlurmScheduler(request, remote.execute if remote else None)
+def scheduler_for(request: Slurm, remote: Remote | None = None, cluster: str = "") -> Scheduler:
+    return SlurmScheduler(request, remote.execute if remote else None, cluster)

@@ -5,16 +5,19 @@ import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from rlnb._util.child import Child
+from rlnb._util.child import Orphan
 from rlnb._util.processes import python_command
 from rlnb.cluster.bundle.packing import FILES, Packing
 from rlnb.cluster.bundle.paths import check_paths
 from rlnb.cluster.local import start_trainer
 from rlnb.cluster.scheduler import scheduler_for
+from rlnb.cluster.ssh.agent import RUNS
 from rlnb.cluster.ssh.remote import Remote
 from rlnb.config.run import RunConfig
 from rlnb.config.slurm import Slurm
@@ -22,8 +25,6 @@ from rlnb.store import files
 from rlnb.store.failure import Failed, Failure
 from rlnb.store.folder import JOB_RECORD, RunFolder, Status
 from rlnb.store.lease import Lease
-
-_REMOTE_RUNS = "rlnb-runs"  # in the home folder on the host
 
 # Starts the run whose folder the caller holds. If it returns False, the status says why.
 Submit = Callable[[RunFolder, Lease, Status], bool]
@@ -82,7 +83,7 @@ class _BatchJob:
         else:
             if not self._config.detach:
                 watchdog = python_command("rlnb.cluster.watchdog")
-                Child([*watchdog, str(store.path), job, str(os.getpid())], log=Path(os.devnull))
+                Orphan([*watchdog, str(store.path), job, str(os.getpid())], log=Path(os.devnull))
             return True
         finally:
             lease.note_exit(0)  # or this process would seem to be training
@@ -101,8 +102,19 @@ class _BatchJob:
             remote.push(store.path, folders, json.dumps(asdict(queued)).encode())
         else:
             store.write_status(queued)
-        job = self._scheduler.submit(store.path, options)
-        record = {"id": job, "host": remote and remote.host, "folder": remote and remote.folder}
+        try:
+            job, cluster = self._scheduler.submit(store.path, options)
+        except Failed:
+            if remote:
+                with suppress(OSError):
+                    remote.discard(store.path)
+            raise
+        record: dict[str, Any] = {
+            "id": job,
+            "host": remote and remote.host,
+            "folder": remote and remote.folder,
+        }
+        record |= {"cluster": cluster, "to_collect": bool(remote)}
         files.write_json(store.path / JOB_RECORD, record, durable=True)
         if remote:
             store.write_status(queued)
@@ -113,7 +125,7 @@ def _remote_folder(local: Path, created: str) -> str:
     """The same for each resume, and another for a copy of the folder."""
     name = re.sub(r"[^\w.]+", "-", local.name, flags=re.ASCII)[:80].strip("-.")
     mark = hashlib.sha256(created.encode() + os.fsencode(local)).hexdigest()[:8]
-    return f"{_REMOTE_RUNS}/{name or 'run'}-{mark}"
+    return f"{RUNS}/{name or 'run'}-{mark}"
 
 
 def _not_sent(error: BaseException) -> Failure:

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from rlnb.cluster.report import FORGOTTEN, Report, cancelled
@@ -11,12 +12,13 @@ from rlnb.cluster.scheduler import scheduler_for
 from rlnb.cluster.ssh.remote import MIRRORED, Remote
 from rlnb.config.cluster import slurm_of
 from rlnb.config.slurm import Slurm
-from rlnb.store import files
+from rlnb.store import files, home
 from rlnb.store.failure import failure_to_json
 from rlnb.store.folder import ENDED, JOB_RECORD, JOB_SCRIPT, RunFolder, Status
 from rlnb.store.tables import add_late_failure
 
 _SILENCE = 5.0  # seconds without a heartbeat after which the scheduler is asked
+_WINDING_UP = 20  # looks at a job that has written its last status, half a second apart
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class SlurmJob:
         nodes: Its nodes in Slurm's notation, such as "n[1-2]".
         reason: Why it waits, in Slurm's words.
         script: The batch script.
+        cluster: Which cluster has the job, on a site with several. Otherwise empty.
     """
 
     id: str
@@ -36,6 +39,7 @@ class SlurmJob:
     nodes: str
     reason: str
     script: str = field(repr=False)
+    cluster: str = field(default="", repr=False)
 
 
 class _Backoff:
@@ -60,15 +64,17 @@ class Watcher:
 
     def __init__(self, store: RunFolder, record: dict[str, Any]) -> None:
         self.id: str = record["id"]
-        self._store = store
+        self._store, self._cluster = store, record.get("cluster", "")
         self._remote = Remote(record["host"], record["folder"]) if record["host"] else None
         # The settings name no batch job if another process has just resumed the run elsewhere.
-        self._scheduler = scheduler_for(slurm_of(store.settings()) or Slurm(), self._remote)
+        request = slurm_of(store.settings()) or Slurm()
+        self._scheduler = scheduler_for(request, self._remote, self._cluster)
         self._report = Report(**record.get("last", {"state": "PENDING"}))
         self._lock = threading.RLock()
         self._polls, self._pulls, self._retries = _Backoff(30), _Backoff(1), _Backoff(15)
         self._asked_at = float("-inf")
         self._mirrored = ""
+        self._to_collect = bool(record.get("to_collect"))
         self._troubles: dict[str, str] = {}
 
     def status(self) -> Status:
@@ -79,9 +85,7 @@ class Watcher:
             if status.state not in ENDED and "connection" not in self._troubles:
                 status = self._with_report(status)
             if status.state in ENDED:
-                if self._remote:
-                    self._remote.close()
-                return status
+                return self._collected(self._remote) if self._remote else status
             return replace(status, notes={**status.notes, **self._troubles})
 
     def job(self) -> SlurmJob:
@@ -92,7 +96,7 @@ class Watcher:
             if "scheduler" in self._troubles:
                 report = Report(FORGOTTEN)
         reason = report.reason if report.state == "PENDING" else ""
-        return SlurmJob(self.id, report.state, report.nodes, reason, script)
+        return SlurmJob(self.id, report.state, report.nodes, reason, script, self._cluster)
 
     def deliver(self) -> None:
         """See that a request has arrived, or raise rather than let the caller wait for nothing."""
@@ -116,12 +120,14 @@ class Watcher:
         """Before a resume: see that the job has ended, and that its checkpoints are here."""
         if (state := self.status().state) not in ENDED:
             raise self.busy(state)
-        if not self._remote:
+        if not self._remote or (_record(self._store) or {}).get("collected"):
             return
         with self._lock:
             place = f"{self._remote.host}:{self._remote.folder}"
             try:
                 found = self._remote.pull(self._store.path, ["checkpoints"], {})
+                self._to_collect = found is not None
+                self._collected(self._remote)
             except ConnectionError as error:
                 raise ConnectionError(f"The checkpoints are in {place}, but: {error}") from None
             finally:
@@ -130,6 +136,34 @@ class Watcher:
                 raise RuntimeError(
                     f"The run cannot go on: its checkpoints were in {place}, which is gone."
                 )
+
+    def _collected(self, remote: Remote) -> Status:
+        """The last status, after one try to bring the run home and delete its remote copy."""
+        if self._to_collect and not _is_copy(self._store):
+            self._to_collect = False
+            with suppress(OSError):  # The next process that opens the run tries again.
+                self._collect(remote)
+        remote.close()
+        return self._store.written_status()
+
+    def _collect(self, remote: Remote) -> None:
+        for _ in range(_WINDING_UP):  # A job prints for a moment after its last status.
+            if self._report.over or self._scheduler.report(self.id).over:
+                break
+            time.sleep(0.5)
+        else:
+            return
+        found = remote.pull(self._store.path, ["checkpoints", "logs"], {}) is not None
+        if not self._is_current():
+            return
+        if left := remote.discard(self._store.path):
+            status = self._store.written_status()
+            status.notes["warning: remote"] = (
+                f"{len(left):,} file(s) that the job wrote, such as {left[0]}, are only on the "
+                f"cluster, so they were left in {remote.host}:{remote.folder}."
+            )
+            self._store.write_status(status)
+        self._remember(to_collect=False, collected=found)
 
     def _mirror(self, remote: Remote) -> None:
         if not (self._retries if "connection" in self._troubles else self._pulls).due():
@@ -190,24 +224,31 @@ class Watcher:
         if self._report.state != before.state:
             self._polls.restart()
             self._polls.due()
-        if self._report.over and self._is_current():
-            with suppress(OSError):  # the scheduler soon forgets
-                record = files.read_json(self._store.path / JOB_RECORD)
-                files.write_json(
-                    self._store.path / JOB_RECORD, {**record, "last": asdict(self._report)}
-                )
+        if self._report.over:
+            self._remember(last=asdict(self._report))  # the scheduler soon forgets
+
+    def _remember(self, **facts: Any) -> None:
+        with suppress(OSError):
+            if (record := _record(self._store)) and record["id"] == self.id:
+                files.write_json(self._store.path / JOB_RECORD, {**record, **facts})
 
     def _rescued(self, report: Report) -> Report:
         """Requeue a job whose trainer went down with its node, or else end it."""
         scheduler = self._scheduler
         if not scheduler.has_lost_first_node(report):
             return report
+        # Each status comes before its command, which ends this process if it is part of the job.
         used_up = report.restarts >= scheduler.request.max_requeues
-        if not used_up and not self._store.requested("stop") and not scheduler.requeue(self.id):
-            status, why = self._store.written_status(), f"Node {report.first_node} was lost."
+        status = self._store.written_status()
+        if not used_up and not self._store.requested("stop") and status.state not in ENDED:
+            why = f"Node {report.first_node} was lost."
             self._store.write_status(replace(status, state="queued", reason=why, speed=0.0))
-            return scheduler.report(self.id)
-        return Report("NODE_FAIL", nodes=report.first_node) if scheduler.cancel(self.id) else report
+            scheduler.requeue(self.id)  # which is refused if another watcher was quicker
+            if not scheduler.has_lost_first_node(report := scheduler.report(self.id)):
+                return report
+        self._report = Report("NODE_FAIL", nodes=report.first_node)
+        self._settle()
+        return self._report if scheduler.cancel(self.id) else report
 
     def _cancel(self) -> None:
         if not self._report.over and self._report.state != "COMPLETING":
@@ -252,7 +293,14 @@ def current(store: RunFolder, known: Watcher | None) -> Watcher | None:
     """A watcher of the run's present job: the `known` one, unless there is a newer job."""
     if (record := _record(store)) is None:
         return None
+    if _is_copy(store) and store.written_status().state not in ENDED:
+        return None  # The job is the original's.
     return known if known and known.id == record["id"] else Watcher(store, record)
+
+
+def _is_copy(store: RunFolder) -> bool:
+    """A move to another disk makes a copy too, but leaves no original to follow the job."""
+    return (original := home.copied_from(store.path)) is not None and Path(original).exists()
 
 
 def _record(store: RunFolder) -> dict[str, Any] | None:

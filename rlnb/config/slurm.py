@@ -24,7 +24,7 @@ _ARGUMENTS = {
     "no-requeue": "max_requeues",
 }
 _RESERVED = (
-    *("array", "chdir", "clusters", "error", "ntasks", "ntasks-per-node", "open-mode"),
+    *("array", "chdir", "error", "ntasks", "ntasks-per-node", "open-mode"),
     *("output", "signal", "test-only", "wait", "wrap"),
 )
 

@@ -15,6 +15,7 @@ from rlnb._util.wording import listing, missing_extra, suggest
 from rlnb.envs.arguments import vector
 
 ELEMENT = re.compile(r"(.+)\[(\d+(?:, ?\d+)*)\]")
+_FOR_LINUX = re.compile(r"binaries/(linux64|\w+64-linux)/[^/]+\.so")
 FLOATS = ("Real", "Float32", "Float64")
 NOT_NUMBERS = ("String", "Binary", "Clock")
 EXPORT_AGAIN = "Export it again as an FMI 2.0 or 3.0 co-simulation or model-exchange unit."
@@ -114,8 +115,8 @@ class Description:
         return [port for port in ports if port.startswith(f"{name}.")] or [name]
 
 
-def describe(path: Path) -> Description:
-    """Read an FMU's description, and make sure that this machine can run the unit."""
+def describe(path: Path, to_run: bool = False) -> Description:
+    """Read an FMU's description. Unless it is `to_run` here, a binary for a cluster will do."""
     try:
         import fmpy
     except ImportError as error:
@@ -131,7 +132,9 @@ def describe(path: Path) -> Description:
     _check_interface(path, model)
     version, interface = int(model.fmiVersion[0]), model.coSimulation or model.modelExchange
     platform = fmpy.platform if version == 2 else fmpy.platform_tuple
-    _check_binary(path, files, platform, interface.modelIdentifier + fmpy.sharedLibraryExtension)
+    if to_run or not any(map(_FOR_LINUX.fullmatch, files)):
+        library = interface.modelIdentifier + fmpy.sharedLibraryExtension
+        _check_binary(path, files, platform, library)
     declared = [_variable(entry, version) for entry in model.modelVariables]
     # An FMI 3.0 alias is a second name for a variable, not a second variable.
     originals = {entry.name for entry in model.modelVariables if not entry.alias}
@@ -198,6 +201,8 @@ def _check_binary(path: Path, files: list[str], platform: str, library: str) -> 
     fix = "Export it again on, or for, this platform"
     if any(name.startswith("sources/") for name in files):
         fix += f', or compile the sources in it with: fmpy compile "{path}"'
+    if any(map(_FOR_LINUX.fullmatch, files)):
+        fix += ". As it is, it can train on a Linux cluster: see train's cluster=."
     raise ValueError(
         f"{path} has no binary for this platform (binaries/{platform}/{library}). "
         + (f"It has binaries for {listing(others)}. " if others else "")

@@ -18,7 +18,7 @@ class Session:
     def __init__(self, path: Path) -> None:
         from fmpy import extract
 
-        self.description = describe(path)  # Afresh: the file may have been exported again.
+        self.description = describe(path, to_run=True)  # Afresh: it may have been exported again.
         # A folder for each copy also gives it its own library, and so its own global variables.
         # rlnb removes RLNB_SCRATCH after a worker that was killed.
         scratch = os.environ.get("RLNB_SCRATCH") or None

@@ -5,7 +5,18 @@ from dataclasses import asdict, dataclass, fields
 from textwrap import indent
 from typing import Any, Literal
 
+from rlnb._util.exits import describe_exit, last_error, was_killed
+
 Source = Literal["environment", "callback", "learner", "machine", "settings"]
+
+# What to try once memory has run out: in a worker, and in the trainer.
+LEAK = (
+    "Look for what grows with each step or episode in the environment or a callback, such as a "
+    "list or a solver that is never freed. If nothing does, use fewer workers or n_envs."
+)
+LESS_MEMORY = "Use a smaller buffer_size, n_steps or batch_size, fewer workers, or more memory."
+OUT_OF_MEMORY = "The system has killed a process for lack of memory, most likely this one."
+KILLED = "Something outside ended it, such as a person or a scheduler; rlnb cannot tell what."
 
 _HEADLINES = {
     "environment": "The environment failed",
@@ -95,6 +106,21 @@ class Failed(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)
         self.failure = failure
+
+
+def dead_trainer(who: str, code: int | None, output: str, for_memory: bool = False) -> Failure:
+    """For a trainer that ended without writing a last status."""
+    message, cause = f"{who} {describe_exit(code)}.", KILLED
+    if error := last_error(code, output):
+        message, cause = f"{who} ended with {error}", ""
+    elif for_memory:
+        cause = f"{OUT_OF_MEMORY} {LESS_MEMORY}"
+    elif code is None:
+        cause = "It may have been killed, or its machine may have gone down."
+    elif not was_killed(code):
+        cause = "Compiled code crashed, or something called exit."
+    advice = "run.logs() has its last output, and run.resume() goes on from the last checkpoint."
+    return Failure("machine", message, f"{cause} {advice}".strip(), traceback=output)
 
 
 def failure_to_json(failure: Failure) -> dict[str, Any]:

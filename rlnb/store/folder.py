@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rlnb._util.arguments import check_path
-from rlnb._util.child import describe_exit
-from rlnb.store import logs
-from rlnb.store.failure import Failed, Failure, failure_from_json, failure_to_json
+from rlnb.store import home, logs
+from rlnb.store.failure import Failed, Failure, dead_trainer, failure_from_json, failure_to_json
 from rlnb.store.files import read_json, write_json
 from rlnb.store.lease import Lease
 
@@ -148,11 +147,19 @@ class RunFolder:
     def status(self) -> Status:
         """The true status: a run whose holder died without a word has failed."""
         status = self.written_status()
+        if status.state not in ENDED and (original := self._original()):
+            reason = f"This is a copy of {original}, made before that run had ended."
+            return replace(status, state="stopped", reason=reason, speed=0.0)
         if status.state in (*ENDED, "queued") or ((lease := self.lease()) and lease.alive()):
             return status
         status = self.written_status()  # The trainer may have ended well since the first look.
         if status.state in ENDED or self.lease() != lease:
             return status
+        if not self.path.exists():
+            raise FileNotFoundError(
+                f"The run folder {self.path} is gone. If it was renamed or moved, the run goes on "
+                "there: rlnb.open_run(folder) opens it under its new name."
+            )
         failure = self._death(lease, status)
         return replace(status, state="failed", reason=failure.summary, failure=failure, speed=0)
 
@@ -222,9 +229,10 @@ class RunFolder:
             (self.path / part).mkdir(exist_ok=True)
         held, status = self.lease(), self.written_status()
         released = held and status.lease == held.number and status.state in (*ENDED, "queued")
-        if held and not released and held.alive():
+        if held and not released and not self._original() and held.alive():
             raise self.busy()
         lease = Lease(self.path / "leases", max(held.number if held else 0, status.lease) + 1)
+        home.settle(self.path)
         try:
             lease.take()
         except FileExistsError:
@@ -258,20 +266,21 @@ class RunFolder:
         else:
             path.unlink(missing_ok=True)
 
+    def _original(self) -> str | None:
+        """Of a copy, whose lease names another folder's trainer. A death that was noted stands."""
+        if not (original := home.copied_from(self.path)):
+            return None
+        holder = lease.holder() if (lease := self.lease()) else None
+        return None if holder and holder.exit_code else original
+
     def _death(self, lease: Lease | None, status: Status) -> Failure:
         if self.settings().get("recorded"):
             return Failure("machine", "the process that was recording is gone. Its rows are kept.")
         holder = lease.dead_holder() if lease else None
         who = f"the trainer (process {holder.pid} on {holder.host})" if holder else "the trainer"
-        return Failure(
-            "machine",
-            f"{who} {describe_exit(holder.exit_code if holder else None)}.",
-            "A trainer that vanishes was usually killed for lack of memory, or its machine went "
-            "down. run.logs() has its last output, and run.resume() goes on from the last "
-            "checkpoint.",
-            traceback=logs.tail(self.logs / "trainer.log", 2000).decode(errors="replace"),
-            run_step=status.steps,
-        )
+        output = logs.tail(self.logs / "trainer.log", 2000).decode(errors="replace")
+        code, for_memory = (holder.exit_code, holder.out_of_memory) if holder else (None, False)
+        return replace(dead_trainer(who, code, output, for_memory), run_step=status.steps)
 
 
 @contextmanager

@@ -26,6 +26,7 @@ class Holder:
     pid: int
     started: float
     exit_code: int | None = None  # noted by the process that started it, if that saw it end
+    out_of_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,10 @@ class Lease:
         holder = Holder(socket.gethostname(), _machine(), pid, psutil.Process(pid).create_time())
         write_json(self.path, asdict(holder))
 
-    def note_exit(self, code: int) -> None:
+    def note_exit(self, code: int, out_of_memory: bool = False) -> None:
         if holder := self.holder():
-            write_json(self.path, asdict(replace(holder, exit_code=code)))
+            ended = replace(holder, exit_code=code, out_of_memory=out_of_memory)
+            write_json(self.path, asdict(ended))
 
     def beat(self) -> None:
         os.utime(self.path)

@@ -1,10 +1,22 @@
 """Logs of bounded size."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 LIMIT = 256 * 1024  # bytes; a log and its older half together stay near twice this
+
+
+def print_to(path: Path) -> None:
+    """Append all that this process prints to a log, also from C code and child processes."""
+    with path.open("ab") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    if sys.platform == "win32":  # Python's streams there may be a console's, or missing
+        sys.stdout = sys.stderr = open(  # noqa: SIM115
+            2, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False
+        )
 
 
 def tail(path: Path, size: int = LIMIT) -> bytes:

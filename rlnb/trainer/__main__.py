@@ -3,14 +3,14 @@
 import os
 import threading
 
-from rlnb.trainer.startup import open_run, start_heartbeat
+from rlnb.trainer.startup import open_run, reporting_imports, start_heartbeat
 
 
 def main() -> None:
     folder, arguments = open_run(__doc__)
     heartbeat = start_heartbeat(folder, arguments)
-
-    from rlnb.trainer.session import run_to_the_end
+    with reporting_imports(heartbeat):
+        from rlnb.trainer.session import run_to_the_end
 
     run_to_the_end(folder, heartbeat)
     # All is written. A thread that the user's learner started must not keep the process alive.

@@ -1,14 +1,15 @@
 """The trainer's contact with the outside: it writes the status, and hears requests and signals."""
 
 import os
+import re
 import signal
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from rlnb._util.child import liveness
+from rlnb._util.clock import awake
 from rlnb.store import logs
 from rlnb.store.failure import Failure
 from rlnb.store.folder import RunFolder, State, is_full
@@ -18,6 +19,7 @@ _LISTEN = 0.1  # seconds between looks at the requests
 _WRITE = 0.25  # seconds between writes of the status
 _HICCUP_SECONDS = 30.0
 _ORPHAN_SECONDS = 6.0  # to stop in good order once the notebook is gone
+_TRASH = re.compile(r"/\.?Trash(es|-\d+)?/")
 
 
 class Stop(Exception):
@@ -32,8 +34,9 @@ class Heartbeat:
         self.status = replace(folder.written_status(), lease=lease.number)
         self.status.state, self.status.reason, self.status.failure = "starting", "", None
         self.pause_wanted = False
+        self.saved = False  # from then on the environments may take their time to close
         self.before_writing: list[Callable[[], None]] = []
-        self._folder = folder
+        self._folder, self._began_in = folder, folder.path.resolve()
         self._stop_reason = ""
         self._error: OSError | None = None
         self._orphaned_at: float | None = None
@@ -67,15 +70,15 @@ class Heartbeat:
         self._folder.write_status(ending)
 
     def _run(self) -> None:
-        written = time.monotonic() - _WRITE
+        written = awake() - _WRITE
         while not self._done.wait(_LISTEN):
             try:
                 self._listen()
-                if time.monotonic() - written >= _WRITE:
+                if awake() - written >= _WRITE:
                     self._write()
-                    written = time.monotonic()
+                    written = awake()
             except OSError as error:  # a network disk's hiccup must not end hours of work
-                if is_full(error) or time.monotonic() - written > _HICCUP_SECONDS:
+                if is_full(error) or awake() - written > _HICCUP_SECONDS:
                     self._error = self._error or error
 
     def _listen(self) -> None:
@@ -83,9 +86,9 @@ class Heartbeat:
             self.stop("Stopped on request.")
         self.pause_wanted = self._folder.requested("pause")
         if self._orphaned_at is None and not self._parent_is_alive():
-            self._orphaned_at = time.monotonic()
+            self._orphaned_at = awake()
             self.stop("Stopped because the notebook or script that started it has ended.")
-        if self._orphaned_at and time.monotonic() - self._orphaned_at > _ORPHAN_SECONDS:
+        if self._orphaned_at and not self.saved and awake() - self._orphaned_at > _ORPHAN_SECONDS:
             with suppress(OSError):
                 self._write_last("stopped", f"{self._stop_reason} No time was left to checkpoint.")
             os._exit(0)  # the last checkpoint stands, and the reapers end the workers
@@ -95,6 +98,9 @@ class Heartbeat:
             print("Another trainer has taken over this folder, so this one ends.")
             os._exit(1)
         self.lease.beat()
+        # JupyterLab deletes a folder by moving it, and nobody would stop a run there.
+        if (path := self._folder.path.resolve()) != self._began_in and _TRASH.search(str(path)):
+            self.stop("Stopped because its folder was moved to the trash.")
         # The copy comes first, so that the tables are never behind the status that is written.
         status = replace(self.status, notes=dict(self.status.notes))
         for action in self.before_writing:

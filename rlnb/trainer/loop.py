@@ -5,6 +5,7 @@ from collections import deque
 
 import numpy as np
 
+from rlnb._util.clock import awake
 from rlnb.algorithms.core import Learner
 from rlnb.algorithms.settings import OnPolicy, steps_per_round
 from rlnb.config.run import RunConfig
@@ -45,7 +46,7 @@ class Loop:
         self._reported_seconds = self._seconds()
         self._reported_at = self._checkpointed_step = self._status.steps
         self._recent: deque[tuple[float, int]] = deque([(self._status.time, self._status.steps)])
-        self._clock = self._checkpointed_at = time.monotonic()
+        self._clock = self._checkpointed_at = awake()
 
     def run(self) -> str:
         """Train until the steps are done or a rule holds, and say which."""
@@ -68,7 +69,7 @@ class Loop:
 
     def checkpoint(self) -> None:
         self._finish_learning()
-        began, status = time.monotonic(), self._status
+        began, status = awake(), self._status
         self._log.save_policies(self._pool.published.policy, now=True)
         if status.steps != self._checkpointed_step:
             values = {
@@ -80,7 +81,7 @@ class Loop:
             }
             self._checkpointer.save(self._learner, values)
             status.checkpoint_step = status.steps
-        self._checkpointed_step, self._checkpointed_at = status.steps, time.monotonic()
+        self._checkpointed_step, self._checkpointed_at = status.steps, awake()
         status.checkpoint_seconds += self._checkpointed_at - began
 
     def report(self) -> None:
@@ -123,7 +124,7 @@ class Loop:
         self._log.judge({"step": status.steps, "time": status.time}, policy, status.steps)
         self._log.check_names()
         self._log.save_policies(policy)
-        if time.monotonic() - self._checkpointed_at >= self._config.checkpoint_seconds:
+        if awake() - self._checkpointed_at >= self._config.checkpoint_seconds:
             self.checkpoint()
         self._tick()
         self._measure_speed()
@@ -166,11 +167,11 @@ class Loop:
         while self._heartbeat.pause_wanted:
             self._heartbeat.check()
             time.sleep(0.05)
-        self._status.state, self._clock = "running", time.monotonic()
+        self._status.state, self._clock = "running", awake()
 
     def _tick(self) -> float:
         """The seconds since the last tick, which are added to the run's time."""
-        before, self._clock = self._clock, time.monotonic()
+        before, self._clock = self._clock, awake()
         self._status.time += self._clock - before
         return self._clock - before
 

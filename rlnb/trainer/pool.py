@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from rlnb._util import messages
+from rlnb._util.clock import awake
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Failure
@@ -88,12 +89,13 @@ class _Slot:
 
     def collect(self, steps: int) -> Delivery:
         published = self._pool.published  # the newest, now that the worker is free
+        began = awake()
         fragment: Fragment = self._retry("collect", published.pickled, steps)
         for index, episode in zip(self.env_indices, fragment.next_episodes, strict=True):
             self._pool.episodes[index] = episode
-        self._seconds += fragment.seconds
+        self._seconds += min(fragment.seconds, awake() - began)  # a worker's clock never stops
         self.row["steps"] += fragment.experience.size
-        self.row["speed"] = self.row["steps"] / self._seconds
+        self.row["speed"] = self.row["steps"] / max(self._seconds, 1e-9)
         return Delivery(self.number, self.env_indices, published.version, fragment)
 
     def play(self, request: str, *arguments: Any) -> Any:
@@ -219,20 +221,27 @@ class Pool:
         results = {episode: v for part in self._all(orders) for episode, v in part.items()}
         return dict(sorted(results.items()))
 
-    def close(self) -> None:
+    def close(self) -> str:
+        """End the workers. Returns a warning if an environment was not closed in order."""
         self.closing = True
         for slot in self._slots:
             slot.thread.shutdown(wait=False, cancel_futures=True)
             if slot.link:
                 slot.link.cancel()
         with ThreadPoolExecutor(len(self._slots)) as closers:
-            list(closers.map(self._close, self._slots))
+            troubles = list(closers.map(self._close, self._slots))
+        for worker, trouble in enumerate(troubles):
+            if trouble:
+                return (
+                    f"On worker {worker}, {trouble.removesuffix('.')}. Training lost nothing, but "
+                    "the environment may still hold a licence, or have a file left to write."
+                )
+        return ""
 
     @staticmethod
-    def _close(slot: _Slot) -> None:
+    def _close(slot: _Slot) -> str:
         slot.thread.shutdown()
-        if slot.link:
-            slot.link.close()
+        return slot.link.close() if slot.link else ""
 
     def _all(self, orders: list[Future[T]]) -> list[T]:
         while True:

@@ -23,6 +23,7 @@ from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat, Stop
 from rlnb.trainer.loop import Loop
 from rlnb.trainer.pool import Pool
+from rlnb.trainer.startup import broken_installation
 from rlnb.worker.config import Spaces, load_code
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import derive_seed
@@ -53,7 +54,9 @@ def run_to_the_end(folder: RunFolder, heartbeat: Heartbeat, site: Site | None = 
     failure = _explain(cause, folder) if cause else None
     session.close()
     if failure:
-        failure = replace(failure, run_step=heartbeat.status.steps)
+        # Users know the folder by its name, and not by the path that pins it.
+        message = failure.message.replace(str(folder.path), str(folder.path.resolve()))
+        failure = replace(failure, message=message, run_step=heartbeat.status.steps)
         state, reason = "failed", failure.summary
     with suppress(OSError):
         session.close_tables(failure)
@@ -93,14 +96,16 @@ class _Session:
             report=self._record,
             check=self._heartbeat.check,
         )
-        self._resources.callback(pool.close)
+        self._resources.callback(self._close_pool, pool)
         status.workers = pool.rows()
 
         # torch is imported while the workers start. It makes a great many objects that live for
         # good, so the garbage collector is told to leave them alone.
         gc.disable()
-        import_module("rlnb.algorithms.factory")
-
+        try:
+            import_module("rlnb.algorithms.factory")
+        except Exception as error:
+            raise Failed(broken_installation(error)) from None
         gc.freeze()
         gc.enable()
         found = (hello := pool.first_hello()).spaces
@@ -141,6 +146,7 @@ class _Session:
 
     def close(self) -> None:
         """End the workers. Trouble here must not hide why the run ended."""
+        self._heartbeat.saved = True
         try:
             self._resources.close()
         except Exception:
@@ -156,6 +162,10 @@ class _Session:
         if failure:
             self._record(failure)
         tables.close()
+
+    def _close_pool(self, pool: Pool) -> None:
+        if warning := pool.close():
+            self._status.notes = {**self._status.notes, "warning: close": warning}
 
     def _links(self) -> Callable[[int], Link]:
         """How to start the worker with a given number."""

@@ -3,9 +3,15 @@
 import argparse
 import faulthandler
 import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rlnb._util.processes import thread_variables
+from rlnb.store import home, logs
+from rlnb.store.failure import Failure
 from rlnb.store.folder import RunFolder
 from rlnb.store.lease import Lease
 from rlnb.trainer.heartbeat import Heartbeat
@@ -19,7 +25,9 @@ def open_run(description: str | None) -> tuple[RunFolder, argparse.Namespace]:
     parser.add_argument("--parent", type=int, help="the process whose end stops the run")
     arguments = parser.parse_args()
     faulthandler.enable()
-    folder = RunFolder.open(arguments.folder)
+    folder = RunFolder(home.pinned(RunFolder.open(arguments.folder).path))
+    if arguments.lease:  # Windows appends only through a descriptor that we have opened ourselves.
+        logs.print_to(folder.logs / "trainer.log")
     os.environ.update(thread_variables(folder.settings()["threads"]))
     return folder, arguments
 
@@ -28,3 +36,23 @@ def start_heartbeat(folder: RunFolder, arguments: argparse.Namespace) -> Heartbe
     lease = Lease(folder.path / "leases", arguments.lease) if arguments.lease else folder.claim()
     lease.hand_to(os.getpid())
     return Heartbeat(folder, lease, arguments.parent)
+
+
+@contextmanager
+def reporting_imports(heartbeat: Heartbeat) -> Iterator[None]:
+    """A broken installation ends the run with its error, though nobody sees the exit code."""
+    try:
+        yield
+    except Exception as error:
+        failure = broken_installation(error)
+        heartbeat.end("failed", failure.summary, failure)
+        raise
+
+
+def broken_installation(error: Exception) -> Failure:
+    return Failure(
+        "machine",
+        f"the trainer could not load its packages: {type(error).__name__}: {error}",
+        f"Mend the installation of {sys.executable}, and go on with run.resume().",
+        traceback="".join(traceback.format_exception(error)),
+    )

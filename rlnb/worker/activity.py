@@ -6,6 +6,9 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+GRACE = 2.0  # seconds for a step to end once it is cancelled, and again once it is interrupted
+CLOSED = "closed"  # the file in which a worker says that it has closed its copies, and any error
+
 _ENTRY = struct.Struct("4q")
 _PID, _CANCELLED, _SIZE = slice(32, 40), 40, 41
 
@@ -16,6 +19,7 @@ class Doing(IntEnum):
     RESET = 2
     STEP = 3
     CALLBACK = 4
+    CLOSE = 5
 
 
 class Entry(NamedTuple):

@@ -10,7 +10,7 @@ from gymnasium.error import UnregisteredEnv
 
 from rlnb.policy.spaces import Unfit
 from rlnb.store.code import cell_names
-from rlnb.store.failure import Failure, Source
+from rlnb.store.failure import LEAK, LESS_MEMORY, Failure, Source
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -21,7 +21,9 @@ def diagnose(error: BaseException, source: Source, advice: str = "", **place: An
             source, error.message, error.advice, field=error.field, index=error.index, **place
         )
     if isinstance(error, MemoryError):
-        source, advice = "machine", "Use fewer workers or a smaller buffer_size, or more memory."
+        source, advice = ("machine", LESS_MEMORY) if source == "learner" else (source, LEAK)
+    elif isinstance(error, KeyboardInterrupt):
+        advice = "rlnb did not send it. Look for code that raises it, or that signals the process."
     elif isinstance(error, SystemExit):
         advice = "It called exit(). Raise an exception instead, or end the episode."
     elif isinstance(error, ModuleNotFoundError):

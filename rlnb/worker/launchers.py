@@ -12,17 +12,36 @@ Exit = Future[int | None]
 Launcher = Callable[[tuple[Any, ...], dict[str, str]], Exit]  # `serve`'s arguments, environment
 
 
-def as_joblib_task(submit: Callable[[Any], Any], function: Any, *arguments: Any) -> Any:
+class _NoBackend:
+    """Arrives as joblib's "not set", so that a `Parallel` inside a task is like any other."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _not_set, ()
+
+
+def _not_set() -> Any:
+    from joblib.parallel import default_parallel_config
+
+    return default_parallel_config["backend"]
+
+
+def as_joblib_task(
+    submit: Callable[[Any], Any], function: Any, *arguments: Any, nested: Any = "threading"
+) -> Any:
     """Run one long task through joblib, and wait for its result.
 
     joblib's own backends are made for many short tasks: loky's kills every worker when one dies,
     and Dask's polls a hundred times a second. So `submit` places the task and returns its future.
+    `nested` is the backend of a `Parallel` inside the task.
     """
     from joblib import Parallel, ParallelBackendBase, delayed
 
     class Backend(ParallelBackendBase):  # type: ignore[misc]
         def effective_n_jobs(self, n_jobs: int) -> int:
             return n_jobs  # there is no pool to limit it
+
+        def get_nested_backend(self) -> tuple[Any, None]:
+            return nested, None
 
         def submit(self, task: Any, callback: Any = None) -> Any:
             future = submit(task)
@@ -51,7 +70,7 @@ def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
 
     def run() -> int | None:
         try:
-            as_joblib_task(executor.submit, serve, *arguments)
+            as_joblib_task(executor.submit, serve, *arguments, nested=_NoBackend())
         except TerminatedWorkerError:
             return context.process.exitcode  # type: ignore[no-any-return]
         finally:

@@ -9,21 +9,46 @@ import shutil
 import signal
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
-from rlnb.worker.activity import Activity
+from rlnb._util.clock import awake
+from rlnb.worker.activity import CLOSED, GRACE, Activity, Doing
 
 MARK = "RLNB_SCRATCH"  # a worker's private folder, in the environment of all its descendants
 
 
-def reap(scratch: Path) -> None:
+def wait_for_close(scratch: Path, is_alive: Callable[[], bool], limit: float) -> str:
+    """Give a worker time to close its copies, `limit` seconds for each. Returns what went wrong."""
+    with closing(Activity(scratch / "activity")) as activity:
+        activity.cancel()
+        seen, since = None, awake()
+        while is_alive() and not (scratch / CLOSED).exists():
+            entry = activity.read()
+            if entry.doing != Doing.CLOSE:
+                if awake() - since > 2 * GRACE:
+                    return "the worker could not be interrupted, so close() was not called"
+            elif entry != seen:
+                seen, since = entry, awake()
+            elif awake() - since > limit:
+                return f"close() was cut off after step_timeout={limit:g} s"
+            time.sleep(0.01)
+    if (scratch / CLOSED).exists():
+        return (scratch / CLOSED).read_text("utf-8")
+    return "the worker ended before close() had returned"
+
+
+def reap(scratch: Path, limit: float | None) -> None:
+    """With a `limit`, the worker may first close its copies."""
     import psutil  # only now, to keep the waiting process small
 
     from rlnb._util.child import liveness
 
     activity = Activity(scratch / "activity")
     activity.close()
+    if limit and activity.pid:
+        wait_for_close(scratch, liveness(activity.pid), limit)
 
     def marked(process: psutil.Process) -> bool:
         try:
@@ -50,6 +75,5 @@ def reap(scratch: Path) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process of a job
-    if not sys.stdin.buffer.read(1):
-        time.sleep(1)  # the supervisor died; an idle worker is closing its environments
-    reap(Path(sys.argv[1]))
+    told = sys.stdin.buffer.read(1)  # or else the supervisor has died
+    reap(Path(sys.argv[1]), None if told else float(sys.argv[2]))

@@ -7,6 +7,8 @@ import random
 import signal
 import socket
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,14 +23,15 @@ from rlnb._util.processes import import_from
 from rlnb.envs.labels import labels_of
 from rlnb.policy.labels import Labels
 from rlnb.policy.spaces import difference, in_float32
+from rlnb.store import files, logs
 from rlnb.store.code import Code
-from rlnb.store.failure import Failed, Failure
-from rlnb.worker import agreement, handshake
-from rlnb.worker.activity import Activity, Doing
+from rlnb.store.failure import Failed, Failure, Source
+from rlnb.worker import agreement, children, handshake
+from rlnb.worker.activity import CLOSED, GRACE, Activity, Doing
 from rlnb.worker.collector import Collector, Fragment
 from rlnb.worker.config import Spaces, WorkerConfig, load_code, spaces_of
 from rlnb.worker.diagnosis import diagnose
-from rlnb.worker.guarded_env import Cancelled, Finished, GuardedEnv, derive_seed
+from rlnb.worker.guarded_env import Finished, GuardedEnv, derive_seed
 from rlnb.worker.module_state import module_state, stale_modules
 from rlnb.worker.running_wrappers import running_wrappers
 
@@ -52,6 +55,8 @@ class Worker:
         self._collector: Collector | None = None
         self._evaluator: GuardedEnv | None = None
         self._survived: list[Failure] = []
+        self._busy = False
+        self._unclosed = ""  # the first error from a close()
 
     def start(
         self, config: WorkerConfig, worker: int, first_episodes: dict[int, int], attempt: str
@@ -130,7 +135,7 @@ class Worker:
 
     def _close_evaluator(self) -> None:
         if self._evaluator:
-            _close(self._evaluator)
+            self._close_one(self._evaluator)
         self._evaluator = None
 
     def _survive_or_raise(self, failure: Failure) -> None:
@@ -145,31 +150,56 @@ class Worker:
     def _answer(self, request: bytes) -> messages.Reply:
         value = failure = None
         try:
+            self._busy = True
             value = messages.dispatch(self, request)
-        except Cancelled:
-            failure = Failure("machine", "the worker was told to stop.")
         except Failed as failed:
             failure = failed.failure
         except BaseException as error:
-            failure = diagnose(
-                error, "learner", "It happened in a worker, outside the environment."
-            )
+            failure = self._diagnose(error)
+        self._busy = False
         self._activity.note(Doing.OUR_WORK)
         reply = messages.Reply(value, failure, self._survived.copy())
         self._survived.clear()
         return reply
 
-    def _close(self) -> None:
+    def _players(self) -> list[GuardedEnv]:
         players = self._collector.players if self._collector else []
-        for player in filter(None, [*players, self._evaluator]):
-            _close(player)
+        return [*players, self._evaluator] if self._evaluator else players
 
+    def _diagnose(self, error: BaseException) -> Failure:
+        """For an error that no guard has caught, such as a KeyboardInterrupt."""
+        entry = self._activity.read()
+        if self._activity.cancelled:
+            return Failure("machine", "the worker was told to stop.")
+        if entry.doing != Doing.OUR_WORK and not isinstance(error, Exception):
+            found = [player for player in self._players() if player.index == entry.env_index]
+            return found[0].diagnose(error) if found else diagnose(error, "environment")
+        source: Source = "machine" if isinstance(error, MemoryError) else "learner"
+        return diagnose(error, source, "It happened in a worker, outside the environment.")
 
-def _close(player: GuardedEnv) -> None:
-    try:
-        getattr(player.env, "close", lambda: None)()
-    except Exception as error:
-        print(f"close() raised {error!r}", file=sys.stderr)
+    def _interrupt_when_cancelled(self) -> None:
+        """Break off a slow step as Ctrl-C would, so that the environments can still be closed."""
+        while not self._activity.cancelled:
+            time.sleep(0.2)
+        time.sleep(GRACE)
+        if self._busy and sys.platform == "win32":
+            signal.raise_signal(signal.SIGINT)
+        elif self._busy:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    def _close(self) -> str:
+        for player in self._players():
+            self._close_one(player)
+        return self._unclosed
+
+    def _close_one(self, player: GuardedEnv) -> None:
+        self._activity.note(Doing.CLOSE, player.index)
+        try:
+            getattr(player.env, "close", lambda: None)()
+        except BaseException as error:
+            failure = diagnose(error, "environment")
+            print(failure.traceback, file=sys.stderr)
+            self._unclosed = self._unclosed or f"close() raised {failure.message}"
 
 
 def _in_baseline(failure: Failure, code: Code) -> Failure:
@@ -187,30 +217,24 @@ def _in_baseline(failure: Failure, code: Code) -> Failure:
 
 def serve(address: str, key: bytes, scratch: Path, log: Path) -> None:
     """The long-lived task. It has a process to itself."""
-    if sys.platform != "win32":
-        with suppress(PermissionError):  # it leads a group already
-            os.setsid()  # so that all it starts can be ended with it
+    children.bind_descendants()
+    children.allow_children()
     os.environ.pop("PYTHONSAFEPATH", None)  # for our start only, not the environment's programs
     activity = Activity(scratch / "activity")
     activity.pid = os.getpid()
-    _redirect_output(log)
+    logs.print_to(log)
     with (scratch / "stack").open("w") as stack:
         faulthandler.enable(stack, all_threads=False)
         if sys.platform != "win32":
-            faulthandler.register(signal.SIGUSR2, stack)
+            faulthandler.register(signal.SIGUSR2, stack, all_threads=False)
         channel = handshake.accept(address, key)
         worker = Worker(activity)
-        with channel:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a parent may have ignored it
+        threading.Thread(target=worker._interrupt_when_cancelled, daemon=True).start()
+        with channel, suppress(KeyboardInterrupt):  # which may come just as the step ends
             messages.serve(channel, worker._answer)
-        worker._close()
+        files.replace(scratch / CLOSED, worker._close().encode(errors="replace"))
         faulthandler.disable()
-
-
-def _redirect_output(log: Path) -> None:
-    """At the level of descriptors, to catch what C code and child processes print too."""
-    with log.open("ab") as file:
-        for descriptor in (1, 2):
-            os.dup2(file.fileno(), descriptor)
 
 
 def _common_spaces(players: list[GuardedEnv]) -> Spaces:

@@ -1,6 +1,7 @@
 """A worker process seen from outside: its channel, its time limit and the cause of its death."""
 
 import concurrent.futures
+import math
 import os
 import pickle
 import secrets
@@ -14,23 +15,25 @@ from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from rlnb._util import messages
-from rlnb._util.child import Child, describe_exit, liveness
+from rlnb._util.child import Child, liveness
+from rlnb._util.clock import awake
+from rlnb._util.exits import describe_exit, killed_for_memory, last_error, memory_kills, was_killed
 from rlnb._util.processes import child_environment, python_command
 from rlnb.store import logs
-from rlnb.store.failure import Failed, Failure, Source
+from rlnb.store.failure import KILLED, LEAK, OUT_OF_MEMORY, Failed, Failure, Source
 from rlnb.worker import handshake
-from rlnb.worker.activity import Activity, Doing, Entry
+from rlnb.worker.activity import GRACE, Activity, Doing, Entry
 from rlnb.worker.diagnosis import is_ours, shorten_paths
 from rlnb.worker.launchers import Launcher
-from rlnb.worker.reaper import MARK
+from rlnb.worker.reaper import MARK, wait_for_close
 
 START_SECONDS = 600.0  # the least that starting, importing and building may take
-_GRACE = 2.0  # seconds to leave a step and close the environments
 _PLACES = {
     Doing.BUILDING: "while building the environment",
     Doing.RESET: "in reset()",
     Doing.STEP: "in step()",
     Doing.CALLBACK: "in a callback",
+    Doing.CLOSE: "in close()",
     Doing.OUR_WORK: "outside the environment",
 }
 
@@ -48,8 +51,11 @@ class Link(Protocol):
     def cancel(self) -> None:
         """From any thread: make a `call` end within seconds."""
 
-    def close(self) -> None:
-        """From any thread, and more than once: end the worker and all that it started."""
+    def close(self) -> str:
+        """From any thread, and more than once: end the worker and all that it started.
+
+        Returns what kept its environments from closing, if anything.
+        """
 
 
 def ask(link: Link, method: str, *arguments: Any) -> Any:
@@ -64,23 +70,24 @@ class Supervised:
     """A `Link` to a worker on this machine."""
 
     def __init__(self, launch: Launcher, log: Path, step_timeout: float | None) -> None:
-        self._log, self._timeout = log, step_timeout
+        self._log, self._timeout = log, step_timeout or math.inf
         self._scratch = _private_folder()
         self._activity = Activity(self._scratch / "activity")
-        self._reaper = Child([*python_command("rlnb.worker.reaper"), str(self._scratch)])
+        reaper = python_command("rlnb.worker.reaper")
+        self._reaper = Child([*reaper, str(self._scratch), str(self._timeout)])
+        self._memory_kills, self._unclosed = memory_kills(), ""
         self._key = secrets.token_bytes(32)
         self._address = str(self._scratch / "channel")
         if sys.platform == "win32":
             self._address = rf"\\.\pipe\rlnb-{secrets.token_hex(16)}"
         self._channel: Any = None
-        self._cancelled_at = float("inf")
         self._seen: Entry | None = None
         self._closing = threading.Lock()
         environment = {**child_environment(), MARK: str(self._scratch)}
         self._exit = launch((self._address, self._key, self._scratch, log), environment)
 
     def call(self, request: bytes) -> bytes:
-        self._seen, self._since = None, time.monotonic()
+        self._seen, self._since = None, awake()
         try:
             self._channel = self._channel or self._connect()
             self._channel.send_bytes(request)
@@ -91,11 +98,11 @@ class Supervised:
             self._died()
 
     def cancel(self) -> None:
-        self._cancelled_at = min(self._cancelled_at, time.monotonic())
         self._activity.cancel()
 
-    def close(self) -> None:
-        self._end(_GRACE if self._channel else 0)
+    def close(self) -> str:
+        self._end(in_order=True)
+        return self._unclosed
 
     def _connect(self) -> Any:
         while (channel := handshake.connect(self._address, self._key)) is None:
@@ -103,21 +110,24 @@ class Supervised:
             time.sleep(0.01)
         return channel
 
-    def _watch(self) -> None:
+    def _is_alive(self) -> bool:
         # A child of the environment's may hold the channel open, so a death need not close it.
-        if self._exit.done() or (self._activity.pid and not liveness(self._activity.pid)()):
+        pid = self._activity.pid
+        return not self._exit.done() and (not pid or liveness(pid)())
+
+    def _watch(self) -> None:
+        if not self._is_alive():
             self._died()
-        entry, now = self._activity.read(), time.monotonic()
-        if now > self._cancelled_at + _GRACE or (self._activity.cancelled and not self._channel):
-            self._end(0)
+        if self._activity.cancelled:
+            self.close()
             raise Lost(Failure("machine", "the worker was told to stop."))
+        entry, now = self._activity.read(), awake()
+        in_episode = entry.doing in (Doing.RESET, Doing.STEP, Doing.CALLBACK)
+        limit = self._timeout if in_episode else max(self._timeout, START_SECONDS)
         if entry != self._seen:
             self._seen, self._since = entry, now
-        elif self._timeout is not None:
-            in_episode = entry.doing in (Doing.RESET, Doing.STEP, Doing.CALLBACK)
-            limit = self._timeout if in_episode else max(self._timeout, START_SECONDS)
-            if now - self._since > limit:
-                self._stuck(entry, limit)
+        elif now - self._since > limit:
+            self._stuck(entry, limit)
 
     def _stuck(self, entry: Entry, limit: float) -> NoReturn:
         if sys.platform != "win32" and self._activity.pid:
@@ -125,7 +135,7 @@ class Supervised:
                 os.kill(self._activity.pid, signal.SIGUSR2)  # needs no interpreter lock
                 time.sleep(0.3)
         stack = self._stack()
-        self._end(0)
+        self._end()
         message = f"the worker was stuck {_PLACES[Doing(entry.doing)]} for more than {limit:g} s."
         advice = (
             "Look for an endless loop, or a wait on something that has gone. If a step may take "
@@ -137,29 +147,24 @@ class Supervised:
         entry, code = self._activity.read(), None
         concurrent.futures.wait([self._exit], timeout=1)
         stack = self._stack()
-        self._end(0)
+        self._end()
         try:
             code = self._exit.result(timeout=2)
         except Exception as error:
             stack = stack or str(error)
-        # Windows has no signals to tell a kill from a crash, but only a crash leaves a stack.
-        unclear = code is None or sys.platform == "win32"
-        killed = code in (-9, -15, -1, -2) or (unclear and not stack)
-        advice = (
-            "Something outside ended it: most often the system, for lack of memory. Use fewer "
-            "workers, or find what grows in the environment."
-            if killed
-            else "Compiled code crashed or called exit; run.logs() has what it printed."
-        )
-        raise Lost(
-            _failure(
-                entry,
-                f"the worker {describe_exit(code)} {_PLACES[Doing(entry.doing)]}.",
-                f'{advice} on_error="continue" replaces a lost worker.',
-                stack or logs.tail(self._log, 1000).decode(errors="replace"),
-                killed,
-            )
-        )
+        output = logs.tail(self._log, 1000).decode(errors="replace")
+        message = f"the worker {describe_exit(code)} {_PLACES[Doing(entry.doing)]}."
+        killed = not stack and (code is None or was_killed(code))
+        if uncaught := last_error(code, output):
+            killed, advice = False, f"Its last words were: {uncaught}."
+        elif killed_for_memory(code, self._memory_kills):
+            advice = f"{OUT_OF_MEMORY} {LEAK}"
+        elif killed:
+            advice = KILLED
+        else:
+            advice = "Compiled code crashed or called exit; run.logs() has what it printed."
+        advice += ' on_error="continue" replaces a lost worker.'
+        raise Lost(_failure(entry, message, advice, stack or output, killed))
 
     def _stack(self) -> str:
         """The frames that faulthandler wrote, from the innermost out to our own."""
@@ -173,13 +178,15 @@ class Supervised:
             kept.append(line)
         return shorten_paths("\n".join(filter(None, kept)))
 
-    def _end(self, grace: float) -> None:
+    def _end(self, in_order: bool = False) -> None:
         with self._closing:
             if self._reaper.wait(0) is not None:
                 return
             if self._channel:
                 self._channel.close()
-            concurrent.futures.wait([self._exit], timeout=grace)
+                if in_order:
+                    self._unclosed = wait_for_close(self._scratch, self._is_alive, self._timeout)
+                    concurrent.futures.wait([self._exit], timeout=0 if self._unclosed else GRACE)
             self._activity.close()
             self._reaper.send("now")
             self._reaper.close(grace=None)

@@ -5,11 +5,13 @@ import inspect
 import os
 import subprocess
 import sys
+import zipfile
 from datetime import timedelta
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pytest
 from support.clusters import PROJECT, project
+from support.fmus import cart_description, cart_env
 
 import rlnb
 from rlnb._util import messages
@@ -269,6 +271,48 @@ def test_a_job_that_scontrol_has_forgotten_is_diagnosed_with_or_without_sacct(sa
     failure = diagnosis.ending("7", report, rlnb.Slurm(), log, "")
     assert report.over
     assert expected in failure.message if expected else failure is None
+
+
+def test_a_job_is_followed_on_the_cluster_that_sbatch_has_named(tmp_path, monkeypatch):
+    commands = []
+
+    def execute(command, *place):
+        commands.append(command)
+        answers = {"sbatch": (0, "sbatch: welcome\n7;west"), "scontrol": (0, "JobState=PENDING")}
+        return answers.get(command[0], (0, ""))
+
+    monkeypatch.setattr("rlnb.cluster.slurm.scheduler.execute", execute)
+    monkeypatch.setattr(SlurmScheduler, "check_installed", lambda self: None)
+    cluster = rlnb.Slurm(options={"clusters": "east,west"})
+    run = rlnb.start("CartPole-v1", cluster=cluster, workers=1, folder=tmp_path, show=False)
+    again = rlnb.open_run(run.folder)
+    assert (again.job.id, again.job.cluster) == ("7", "west")
+    again._store.request("stop")
+    assert rlnb.open_run(run.folder).state == "queued"  # and the job has been told to end
+    assert {command[0] for command in commands[1:]} == {"scontrol", "scancel"}
+    assert all(command[1] == "--clusters=west" for command in commands[1:])
+
+
+def test_the_agent_deletes_only_a_remote_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(Path, "home", lambda: tmp_path)
+    (tmp_path / "tables").mkdir()
+    for run in ("", "rlnb-runs", "rlnb-runs/..", "rlnb-runs/a/../..", str(tmp_path)):
+        with pytest.raises(OSError, match="not a run's remote copy"):
+            agent._Agent(None).discard(run, ["tables"], {})
+
+
+@pytest.mark.windows
+@pytest.mark.filterwarnings("error")
+def test_a_unit_for_linux_can_be_sent_to_a_cluster_from_windows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fmpy.platform", "win64")
+    with zipfile.ZipFile("cart.fmu", "w") as unit:
+        unit.writestr("modelDescription.xml", cart_description())
+        unit.writestr("binaries/linux64/cart.so", "")
+    env = cart_env("cart.fmu")
+    check(env, files=["cart.fmu"])
+    with pytest.raises(ValueError, match=r"no binary for this platform .* on a Linux cluster"):
+        env.reset()
 
 
 def test_a_scheduler_that_does_not_answer_is_not_a_job_that_has_ended():

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import socket
 import ssl
 import subprocess
@@ -199,18 +200,22 @@ def test_the_loss_of_the_trainers_node_requeues_the_job_as_often_as_allowed(load
     options = {**ENDLESS, "workers": 2, "checkpoint_seconds": 0.2}
     run = trains(rlnb.start(load("tank").Tank, PPO, cluster=cluster, **options))
     until(lambda: list(run.folder.glob("checkpoints/*.json")))
-    first = run.episodes.head(1)
+    first, job = run.episodes.head(1), run.job.id
     with node_down("n1"):
+        until(
+            lambda: "Restarts=1" in command("scontrol", "show", "job", job)
+        )  # with nobody looking
         until(lambda: run.state == "queued" and run.job.state == "PENDING")
         assert "Node n1 was lost" in run.reason
-        assert "Restarts=1" in command("scontrol", "show", "job", run.job.id)
     command("scontrol", "update", f"JobId={run.job.id}", "StartTime=now")
     trains(run, beyond=run.steps)
     assert run.episodes.head(1).equals(first)  # with its time, so it did not begin again
     assert_tables_go_forward(run)
 
-    with node_down("n1"), pytest.raises(rlnb.TrainingError, match=r"a node of job \d+ failed.*n1"):
-        run.wait(60)
+    with node_down("n1"):
+        until(lambda: "RUNNING" not in command("scontrol", "show", "job", job))
+        with pytest.raises(rlnb.TrainingError, match=r"a node of job \d+ failed.*n1"):
+            run.wait(60)
     assert run.failure.source == "machine"
     assert_the_allocation_is_free()
 
@@ -258,6 +263,9 @@ def test_a_queued_job_says_why_it_waits_and_can_be_ended_in_three_ways(load):
     run = rlnb.start(load("tank").Tank, cluster=held, **ENDLESS)
     assert (run.state, run.job.state, run.job.reason) == ("queued", "PENDING", "JobHeldUser")
     assert "on hold" in run.reason
+    copy = rlnb.open_run(shutil.copytree(run.folder, "copy")).stop()
+    assert (copy.state, copy.job) == ("stopped", None)
+    assert "PENDING" in command("scontrol", "show", "job", run.job.id)
     assert (run.stop().state, run.reason) == ("stopped", "Stopped on request.")
     assert run.job.state == "CANCELLED"
 
@@ -310,9 +318,15 @@ def test_a_laptop_follows_a_job_through_ssh(load, tmp_path):
         assert "connection" not in run._control.status().notes
         assert run.steps > steps
 
-        assert run.stop().state == "stopped"
         (copy,) = (sshd.home / "rlnb-runs").iterdir()
-        assert run.episodes.equals(rlnb.open_run(copy).episodes)
+        episodes = rlnb.open_run(copy).episodes
+        result = Path(run.episodes.folder[0], "result.csv")
+        result.write_text("written by the environment")
+        with pytest.warns(RuntimeWarning, match=r"result\.csv, are only on the cluster"):
+            assert run.stop().wait().state == "stopped"
+        assert [path for path in copy.rglob("*") if path.is_file()] == [result]
+        result.unlink()
+        assert run.episodes.equals(episodes)
         assert "an episode has ended" in run.logs()
         assert_the_allocation_is_free()
 
@@ -321,6 +335,7 @@ def test_a_laptop_follows_a_job_through_ssh(load, tmp_path):
         run.resume(steps + 160, cluster=cluster, show=False)
         assert (run.state, len(run.episodes)) == ("finished", steps // 10 + 16)
         assert run.episodes.node.tail(16).tolist().count("none") == 8
+        assert not list((sshd.home / "rlnb-runs").iterdir())
         assert_tables_go_forward(run)
 
 

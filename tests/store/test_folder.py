@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import rlnb
+from rlnb._util.exits import describe_exit
 from rlnb.store.folder import RunFolder, Status
 from rlnb.store.frames import LiveFrame
 from rlnb.store.lease import SILENCE
@@ -112,4 +113,4 @@ def test_a_death_is_told_with_its_signal_though_that_is_noted_a_moment_later(fol
         lease.hand_to(trainer.pid)
         trainer.kill()
     threading.Timer(0.1, lease.note_exit, [trainer.returncode]).start()
-    assert "SIGKILL" in folder.status().reason
+    assert describe_exit(trainer.returncode) in folder.status().reason

@@ -75,6 +75,10 @@ def build_fmu(folder, version=2, *, faults=(), rich=False):
     return _build("cart", folder, version, xml, faults)
 
 
+def cart_description():
+    return _xml(2, PLAIN, False)
+
+
 def build_ball(folder, version=2):
     """Write folder/ball.fmu, a model-exchange unit."""
     xml = re.sub(

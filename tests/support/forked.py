@@ -20,7 +20,7 @@ from multiprocessing.connection import Client, Connection, wait
 from pathlib import Path
 from unittest.mock import patch
 
-from rlnb._util.child import Child
+from rlnb._util.child import Orphan
 from rlnb._util.processes import child_environment, python_command
 
 TRAINER = python_command("rlnb.trainer")
@@ -35,18 +35,18 @@ def forked_trainers():
 
         def start(command, **options):
             if command[: len(TRAINER)] != TRAINER or options["env"]["OMP_NUM_THREADS"] != "1":
-                return Child(command, **options)
+                return Orphan(command, **options)
             with starting:
                 if not address.exists():
                     stack.enter_context(_template(address))
             return _Forked(address, command[len(TRAINER) :], **options)
 
-        with patch("rlnb.cluster.local.Child", start):
+        with patch("rlnb.cluster.local.Orphan", start):
             yield
 
 
 def fresh_trainers():
-    return patch("rlnb.cluster.local.Child", Child)
+    return patch("rlnb.cluster.local.Orphan", Orphan)
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def _template(address):
 
 
 class _Forked:
-    """As much of a `Child` as `start_trainer` uses."""
+    """As much of an `Orphan` as `start_trainer` uses."""
 
     def __init__(self, address, arguments, *, log, cwd, env):
         self._channel = Client(str(address))

@@ -1,5 +1,6 @@
 """Starting runs, and waiting on them."""
 
+import sys
 import time
 
 import psutil
@@ -8,6 +9,7 @@ import pytest
 import rlnb
 from rlnb.policy.file import contents
 
+KILLED = "exited with code 15" if sys.platform == "win32" else "killed by SIGKILL"
 QUICK_PPO = rlnb.PPO(n_steps=16, n_epochs=2, hidden=(16,))
 QUICK_SAC = rlnb.SAC(learning_starts=100, batch_size=32, hidden=(16,))
 

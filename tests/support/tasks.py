@@ -1,10 +1,12 @@
 """Tiny environments with known answers, and ones that fail to order."""
 
 import ctypes
+import faulthandler
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+WINDOWS = sys.platform == "win32"
 LOPSIDED = spaces.Box(np.float32([0, -1]), np.float32([5, 300]))
 
 
@@ -137,14 +140,18 @@ class Faulty(Walk):
         print(f"about to {self.fault}")
         if self.fault == "raise":
             raise ZeroDivisionError(f"the gear ratio is zero at x={self.x}")
-        if self.fault == "segfault":
+        if self.fault == "segfault" and WINDOWS:
+            faulthandler._read_null()  # ctypes would turn the crash into an exception there
+        elif self.fault == "segfault":
             ctypes.string_at(0)
         elif self.fault == "exit":
             sys.exit(3)
         elif self.fault == "hard exit":
             os._exit(4)
         elif self.fault == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGTERM if WINDOWS else signal.SIGKILL)
+        elif self.fault == "hang" and WINDOWS:
+            ctypes.PyDLL("kernel32").Sleep(10**6)
         elif self.fault == "hang":
             ctypes.PyDLL(None).sleep(1000)  # holds the interpreter lock, as a solver may
             ctypes.PyDLL(None).sleep(1000)  # the signal that asks for the stack ends the first
@@ -157,11 +164,23 @@ class WithSimulator(Walk):
         super().__init__(sleep=0.001)
         sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(120)"]
         children = [
-            subprocess.Popen(sleeper, env={}),
+            subprocess.Popen(sleeper, env={"SYSTEMROOT": os.environ.get("SYSTEMROOT", "")}),
             subprocess.Popen(sleeper, start_new_session=True),
         ]
         with open(notes, "a") as file:
             file.writelines(f"{child.pid}\n" for child in children)
+
+
+class Licensed(Walk):
+    """Holds a seat in the folder `seats` until it has closed, which takes a while."""
+
+    def __init__(self, seats, close_seconds, **kwargs):
+        super().__init__(**kwargs)
+        self.seat, self.close_seconds = tempfile.mkdtemp(dir=seats), close_seconds
+
+    def close(self):
+        time.sleep(self.close_seconds)
+        os.rmdir(self.seat)
 
 
 def right_share(episode):

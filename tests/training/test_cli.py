@@ -1,6 +1,7 @@
 """The command line, with its exit codes."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,11 +11,13 @@ from rlnb.cli import main
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "Régulateur de José").mkdir()
+    monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-def test_train_status_plot_resume_and_stop(tmp_path, capsys):
+@pytest.mark.windows
+def test_train_status_plot_resume_and_stop(capsys):
     train = "train support.tasks:Walk a2c --steps 2e2 --workers 1 --track ticket"
     more = "--set gamma=0.5 --set hidden=8,8 --env-kwarg actions=box --stop-when reward>=1e9"
     assert main([*train.split(), *more.split()]) == 0
@@ -26,7 +29,7 @@ def test_train_status_plot_resume_and_stop(tmp_path, capsys):
     assert main(["status"]) == 0
     assert "finished: 256 of 200 steps" in capsys.readouterr().out
     assert main(["plot", "--panel", "ticket", "-o", "out.png"]) == 0
-    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
     assert main(["plot", "--panel", "tikcet"]) == 2
 
     assert main(["resume", "--steps", "1e9", "--detach"]) == 0

@@ -3,7 +3,6 @@
 import os
 import pickle
 import re
-import resource
 import shutil
 import subprocess
 import sys
@@ -11,10 +10,12 @@ import traceback
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 import torch
 from gymnasium import spaces
 from support.runs import (
+    KILLED,
     QUICK_SAC,
     assert_tables_go_forward,
     failing,
@@ -23,7 +24,7 @@ from support.runs import (
     trainer_of,
     until,
 )
-from support.tasks import Faulty, Lopsided, Walk
+from support.tasks import WINDOWS, Faulty, Lopsided, Walk
 
 import rlnb
 from rlnb.algorithms.replay import ReplayBuffer
@@ -44,7 +45,7 @@ def test_an_exception_is_one_diagnosis_that_replays_and_resumes(tmp_path):
     assert text.count("Traceback (most recent call last)") == 1
     assert "raise ZeroDivisionError(f" in text
     assert "player.py" not in text
-    assert text.endswith(f"rlnb.open_run({str(run.folder)!r})")
+    assert text.endswith(f"rlnb.open_run({run.folder.as_posix()!r})")
     assert "about to raise" in run.logs()
     assert pickle.loads(pickle.dumps(error)).run.folder == run.folder
 
@@ -96,14 +97,19 @@ def test_a_callback_is_blamed_for_its_own_error(tmp_path):
     assert "episode.env.rigth_moves" in failure.traceback
 
 
+CORE = pytest.mark.windows
+CRASHED = "crashed with an access violation" if WINDOWS else "killed by SIGSEGV"
+HUNG = "" if WINDOWS else "in misbehave"  # Windows has no signal to ask for the stack
+
+
 @pytest.mark.parametrize(
     ("fault", "source", "message", "stack"),
     [
-        ("segfault", "environment", "killed by SIGSEGV in step()", "in misbehave"),
+        pytest.param("segfault", "environment", f"{CRASHED} in step()", "in misbehave", marks=CORE),
         ("exit", "environment", "SystemExit: 3", "sys.exit(3)"),
         ("hard exit", "environment", "exited with code 4 in step()", "about to hard exit"),
-        ("kill", "machine", "killed by SIGKILL in step()", "about to kill"),
-        ("hang", "environment", "stuck in step() for more than 2 s", "in misbehave"),
+        ("kill", "machine", f"{KILLED} in step()", "about to kill"),
+        pytest.param("hang", "environment", "stuck in step() for more than 2 s", HUNG, marks=CORE),
     ],
 )
 def test_a_lost_worker_is_named(tmp_path, fault, source, message, stack):
@@ -240,12 +246,12 @@ def test_what_workers_print_is_kept_within_bounds(tmp_path):
     assert sum(path.stat().st_size for path in (run.folder / "logs").iterdir()) < 2.1 * logs.LIMIT
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs Linux's prlimit")
 def test_a_full_disk_is_named_and_the_run_resumes(tmp_path):
     run = start(tmp_path, Walk, checkpoint_seconds=0.1)
     until(lambda: list(run.folder.glob("checkpoints/*.json")))
     size = (run.folder / "tables" / "episodes.1.jsonl").stat().st_size
-    resource.prlimit(trainer_of(run).pid, resource.RLIMIT_FSIZE, (size + 10_000,) * 2)
+    trainer_of(run).rlimit(psutil.RLIMIT_FSIZE, (size + 10_000,) * 2)
     with pytest.raises(rlnb.TrainingError, match="no room left"):
         run.wait(60)
     assert run.failure.source == "machine"

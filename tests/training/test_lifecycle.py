@@ -12,6 +12,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from support.forked import fresh_trainers
 from support.runs import (
+    KILLED,
     QUICK_SAC,
     assert_tables_go_forward,
     is_alive,
@@ -21,7 +22,7 @@ from support.runs import (
     until,
     weights,
 )
-from support.tasks import Walk, WithSimulator
+from support.tasks import WINDOWS, Walk, WithSimulator
 
 import rlnb
 from rlnb.store.checkpoints import Checkpoints
@@ -43,7 +44,9 @@ def processes_of(run, notes):
     return [trainer, *trainer.children(recursive=True), *simulators]
 
 
-@pytest.mark.parametrize("event", ["interrupt", "restart", "kill"])
+@pytest.mark.parametrize(
+    "event", ["interrupt", pytest.param("restart", marks=pytest.mark.windows), "kill"]
+)
 def test_nothing_outlives_the_kernel(tmp_path, event):
     manager, client = start_new_kernel(cwd=tmp_path)  # which listens on 127.0.0.1
     try:
@@ -71,6 +74,7 @@ def test_nothing_outlives_the_kernel(tmp_path, event):
     assert Checkpoints(run.folder / "checkpoints").load(1).values["status"]["steps"] == run.steps
 
 
+@pytest.mark.windows
 def test_a_killed_trainer_is_reported_leaves_nothing_and_resumes(tmp_path):
     notes = tmp_path / "pids"
     options = {"env_kwargs": {"notes": str(notes)}, "n_envs": 2, "checkpoint_seconds": 0.5}
@@ -82,13 +86,15 @@ def test_a_killed_trainer_is_reported_leaves_nothing_and_resumes(tmp_path):
     processes = processes_of(run, notes)
     processes[0].kill()
     until(lambda: not any(map(is_alive, processes)), seconds=10)
-    with pytest.raises(rlnb.TrainingError, match="killed by SIGKILL"):
+    with pytest.raises(rlnb.TrainingError, match=KILLED) as caught:
         run.wait(0)
+    assert "memory" not in str(caught.value)
     run.resume(run.steps + 200, show=False)
     assert [failure.source for failure in run.failures] == ["machine"]
     assert_tables_go_forward(run)
 
 
+@pytest.mark.windows
 def test_pause_resume_second_trainer_and_sigterm(tmp_path):
     run = start(tmp_path, Walk, env_kwargs={"sleep": 0.001})
     until(lambda: run.steps)
@@ -109,13 +115,19 @@ def test_pause_resume_second_trainer_and_sigterm(tmp_path):
     until(lambda: run.steps > steps)
     assert run.workers.pid.tolist() == pids
 
-    trainer_of(run).send_signal(signal.SIGTERM)
+    if WINDOWS:  # where that signal cannot be caught
+        run.stop()
+    else:
+        trainer_of(run).send_signal(signal.SIGTERM)
 
     async def awaited():
         return await run
 
     assert asyncio.run(awaited()) is run
-    assert (run.state, run.reason) == ("stopped", "Stopped by SIGTERM.")
+    assert (run.state, run.reason) == (
+        "stopped",
+        f"Stopped {'on request' if WINDOWS else 'by SIGTERM'}.",
+    )
     store = Checkpoints(run.folder / "checkpoints")
     assert [store.load(n).values["status"]["steps"] for n in store.numbers()] == [run.steps, steps]
 
@@ -123,6 +135,24 @@ def test_pause_resume_second_trainer_and_sigterm(tmp_path):
 def test_stop_does_not_wait_for_a_slow_round(tmp_path):
     run = start(tmp_path, Walk, "ppo", env_kwargs={"sleep": 1000})
     until(lambda: run.state == "running")
+    assert run.stop().reason == "Stopped on request."
+
+
+@pytest.mark.windows
+@pytest.mark.release
+def test_a_detached_run_outlives_a_restart_of_its_kernel(tmp_path):
+    manager, client = start_new_kernel(cwd=tmp_path)
+    try:
+        cell = (
+            "import rlnb; rlnb.start('CartPole-v1', steps=1e9, workers=1, detach=True, show=False)"
+        )
+        assert client.execute(cell, reply=True, timeout=90)["content"]["status"] == "ok"
+        manager.restart_kernel()
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    (run,) = rlnb.list_runs(tmp_path / "runs")
+    until(lambda: run.steps or run.failure)
     assert run.stop().reason == "Stopped on request."
 
 

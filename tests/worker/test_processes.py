@@ -6,6 +6,7 @@ from contextlib import closing
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from support.runs import until
@@ -20,6 +21,9 @@ from rlnb.worker.supervisor import Supervised, ask
 
 @pytest.fixture
 def address():
+    if sys.platform == "win32":
+        yield rf"\\.\pipe\rlnb-test-{uuid4().hex}"
+        return
     with tempfile.TemporaryDirectory() as folder:  # tmp_path may be too long for a socket
         yield str(Path(folder, "channel"))
 
@@ -27,7 +31,6 @@ def address():
 def test_a_silent_caller_or_a_wrong_key_does_not_shut_out_the_trainer(address):
     with ThreadPoolExecutor(1) as thread:
         accepted = thread.submit(accept, address, b"key", seconds=1)
-        until(Path(address).exists)
         with pytest.raises(AuthenticationError):
             until(lambda: connect(address, b"wrong"))
         with Client(address), connect(address, b"key") as ours, accepted.result() as theirs:

@@ -34,14 +34,15 @@ def _problems(packing: Packing, missing: Missing, windows: bool) -> dict[str | P
     present = [text for text in texts if os.path.exists(here(text))]
     relative = [text for text in present if not os.path.isabs(text)]
     # An object that keeps both forms of a path, as FMUEnv does, falls back on the relative one.
-    also_relative = set(map(here, relative))
-    absolute = [text for text in present if os.path.isabs(text) and here(text) not in also_relative]
+    files = {here(text).resolve() for text in relative}
+    spare = {text for text in present if os.path.isabs(text) and here(text).resolve() in files}
+    absolute = [text for text in present if os.path.isabs(text) and text not in spare]
     absent = set(missing(list(map(str, absolute)))) if absolute else set()
     taken = {*packing.files, *packing.folders, *(p for f in packing.files for p in f.parents)}
 
     reasons = {text: "does not exist on the cluster" for text in absolute if str(text) in absent}
     reasons |= {text: "is not among files=" for text in relative if here(text) not in taken}
-    for text in () if windows else texts:
+    for text in () if windows else set(texts) - spare:
         if _DRIVE.match(str(text)):
             reasons[text] = "is on a Windows drive that the cluster does not have"
         elif isinstance(text, PureWindowsPath) or (text in relative and "\\" in str(text)):

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from rlnb._util.child import Child, in_thread
+from rlnb._util.clock import awake
 from rlnb._util.processes import python_command
 from rlnb.cluster.dask.client import connected, dask
 from rlnb.cluster.dask.node import without_http
 from rlnb.cluster.scheduler import Scheduler
 from rlnb.store import logs
 from rlnb.store.failure import Failed, Failure
+from rlnb.store.folder import RunFolder
 
 _JOIN_SECONDS = 300  # imports from a busy network disk can take minutes
 _RESTARTS = 20
@@ -22,19 +24,20 @@ _RESTARTS = 20
 
 @contextmanager
 def job_cluster(
-    scheduler: Scheduler, log_folder: Path, slots: int, check: Callable[[], None]
+    scheduler: Scheduler, folder: RunFolder, slots: int, check: Callable[[], None]
 ) -> Iterator[Any]:
     """A client, once every node has joined. Each has `slots`, to stand in for a lost one."""
     security = dask.Security.temporary()
     with ExitStack() as stack:
         address = _start_dask_scheduler(scheduler.this_address(), security)
         command = python_command("rlnb.cluster.dask.node")
-        nodes = [
-            _Node(
-                name, scheduler.on_node(name, command), (address, security, name, slots), log_folder
-            )
-            for name in scheduler.node_names()
-        ]
+        names, nodes = scheduler.node_names(), []
+        # Two keep watch over the first node. Hundreds would overwhelm the scheduler with questions.
+        standbys = [name for name in names if name != scheduler.this_node()][:2]
+        for name in names:
+            watch = (folder.path.resolve(), scheduler.this_job()) if name in standbys else None
+            setup = address, security, name, slots, watch
+            nodes.append(_Node(name, scheduler.on_node(name, command), setup, folder.logs))
         for node in nodes:
             stack.callback(node.close)
         client = stack.enter_context(connected(address, security))
@@ -74,6 +77,7 @@ class _Node:
 
     def close(self) -> None:
         self._closing.set()
+        self.step.send("end")
         self.step.close(grace=2)
 
     def _start(self) -> None:
@@ -82,7 +86,7 @@ class _Node:
 
 
 def _wait_for(nodes: list[_Node], client: Any, check: Callable[[], None]) -> None:
-    deadline = time.monotonic() + _JOIN_SECONDS
+    deadline = awake() + _JOIN_SECONDS
     while True:
         workers = client.sync(client.scheduler.identity)["workers"].values()
         joined = {worker["name"] for worker in workers}
@@ -92,7 +96,7 @@ def _wait_for(nodes: list[_Node], client: Any, check: Callable[[], None]) -> Non
         for node in absent:
             if node.step.wait(0) is not None:
                 raise Failed(node.failure())
-        if time.monotonic() > deadline:
+        if awake() > deadline:
             raise Failed(absent[0].failure(f"did not reach the trainer in {_JOIN_SECONDS} s"))
         time.sleep(0.1)
 
@@ -102,7 +106,8 @@ def _start_dask_scheduler(host: str, security: Any) -> str:
 
     async def start() -> Any:
         kind = without_http(dask.Scheduler)
-        return await kind(host=host, port=0, protocol="tls", security=security)
+        # After a suspension every worker would seem long dead. The links notice a real death.
+        return await kind(host=host, port=0, protocol="tls", security=security, worker_ttl="52w")
 
     loop = asyncio.new_event_loop()
     in_thread(loop.run_forever)

@@ -56,16 +56,22 @@ class DaskLink:
         self._cancelled = True
         self.send("cancel")
 
-    def close(self) -> None:
+    def close(self) -> str:
         """Return once the task has ended, so that its slot is free for the next."""
         was_closed, self._closed = self._closed, True
         if was_closed:
-            return
+            return ""
         self.send("close")
-        wait([self.task], _CLOSE_SECONDS if self._comm and not self.hung_up else 0.5)
+        connected = self._comm and not self.hung_up
+        with suppress(queue.Empty):  # signs of life keep coming while the environments close
+            while connected and self._inbox.get(timeout=_CLOSE_SECONDS):
+                pass
+        wait([self.task], _CLOSE_SECONDS if connected else 0.5)
         if not self.task.done():
             with suppress(Exception):  # the scheduler may be gone too
                 self._future.cancel()
+            return ""
+        return str(self.task.result()) if connected and not self.task.exception() else ""
 
     def send(self, method: str, *arguments: Any) -> None:
         async def write() -> None:
@@ -101,9 +107,8 @@ class DaskLink:
         if self._cancelled:
             raise _lost("the worker was told to stop.")
         self.send(method, *arguments)
-        silent = since_cancel = 0
-        while silent < _SILENT_TICKS and since_cancel < _CANCEL_TICKS:
-            since_cancel += self._cancelled
+        silent = 0
+        while silent < (_CANCEL_TICKS if self._cancelled else _SILENT_TICKS):
             try:
                 reply = self._inbox.get(timeout=_TICK)
             except queue.Empty:
@@ -120,7 +125,7 @@ class DaskLink:
         wait([self.task], 0.5)
         raise _lost(
             f"the connection to {self.node} was lost{self._cause()}.",
-            "The node went down, or its Dask worker was ended, most often for lack of memory. "
+            "The node went down, or its Dask worker was ended; Dask's log may say why. "
             'on_error="continue" moves its workers elsewhere.',
         )
 

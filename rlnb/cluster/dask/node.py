@@ -1,14 +1,17 @@
-"""python -m rlnb.cluster.dask.node: a node's Dask worker. It ends when its input does."""
+"""python -m rlnb.cluster.dask.node: a node's Dask worker. It ends when it is told to."""
 
 import asyncio
 import logging
 import os
 import pickle
 import tempfile
+from contextlib import suppress
 from typing import Any
 
 from rlnb._util import messages
+from rlnb._util.child import in_thread
 from rlnb.cluster.dask.client import dask
+from rlnb.cluster.standby import Standby
 
 
 def without_http(server: Any) -> Any:
@@ -17,7 +20,8 @@ def without_http(server: Any) -> Any:
 
 
 async def _serve(channel: messages.Pipes, scratch: str) -> None:
-    address, security, name, slots = pickle.loads(channel.recv_bytes())
+    address, security, name, slots, watch = pickle.loads(channel.recv_bytes())
+    standby = in_thread(Standby(*watch).run) if watch else None
     await without_http(dask.Worker)(
         address,
         security=security,
@@ -28,7 +32,11 @@ async def _serve(channel: messages.Pipes, scratch: str) -> None:
         local_directory=scratch,
         death_timeout=60,
     )
-    await asyncio.to_thread(channel.reader.read)
+    with suppress(EOFError):
+        await asyncio.to_thread(channel.recv_bytes)
+        return
+    if standby:  # The input has closed without a word, so the trainer's node may be lost.
+        await asyncio.wrap_future(standby)
 
 
 def main() -> None:

@@ -31,23 +31,22 @@ class Setup:
 
 
 def rlnb_worker(ticket: Ticket) -> str:
-    """Serve the trainer until it hangs up. Returns what kept it from that, if anything."""
+    """Serve the trainer until it hangs up. Returns what went wrong, if anything."""
     worker = distributed.get_worker()
 
-    async def serve(scratch: Path) -> None:
+    async def serve(scratch: Path) -> str:
         comm = await enter(ticket, worker.connection_args)
         try:
-            await _Relay(comm, pickle.loads(await comm.read()), scratch).run()
+            return await _Relay(comm, pickle.loads(await comm.read()), scratch).run()
         finally:
             comm.abort()
 
     home = worker.local_directory  # Dask clears it after a worker that was killed
     with tempfile.TemporaryDirectory(dir=home, ignore_cleanup_errors=True) as scratch:
         try:
-            asyncio.run(serve(Path(scratch)))
+            return asyncio.run(serve(Path(scratch)))
         except OSError as error:
             return f"{type(error).__name__}: {error}"
-    return ""
 
 
 class _Relay:
@@ -61,17 +60,18 @@ class _Relay:
         self._call: asyncio.Task[None] | None = None
         self._closed = False
 
-    async def run(self) -> None:
+    async def run(self) -> str:
         self._setup.bundle.make_folders(self._root)
         pulse = asyncio.create_task(self._pulse())
         try:
             while not self._closed:
                 await messages.dispatch(self, await self._comm.read())
         finally:
-            await self.end_worker()
+            unclosed = await self.end_worker()
             pulse.cancel()
         await self._send_log()
         await self._comm.close()
+        return unclosed
 
     async def write_file(self, name: str, mode: int, data: bytes) -> None:
         with (self._root / name).open("ab") as file:
@@ -90,14 +90,13 @@ class _Relay:
         if self._child:
             self._child.cancel()
 
-    async def end_worker(self) -> None:
+    async def end_worker(self) -> str:
         """A later call gets a new one."""
         await self.cancel()
         if self._call:
             await self._call
-        if child := self._child:
-            self._child = None
-            await asyncio.to_thread(child.close)
+        child, self._child = self._child, None
+        return await asyncio.to_thread(child.close) if child else ""
 
     async def close(self) -> None:
         self._closed = True

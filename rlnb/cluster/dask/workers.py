@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from rlnb._util.clock import awake
 from rlnb.cluster.bundle.check import check_node
 from rlnb.cluster.bundle.packing import FILES, Bundle
 from rlnb.cluster.dask.channel import Gate, comms
@@ -68,8 +69,8 @@ class DaskWorkers:
     def open_link(self, worker: int) -> DaskLink:
         if link := self._reserved.pop(worker, None):
             return link
-        deadline = time.monotonic() + _RETURN_SECONDS
-        while time.monotonic() < deadline:
+        deadline = awake() + _RETURN_SECONDS
+        while awake() < deadline:
             with self._slots_locked():
                 if not shortage(self._client, 1):
                     return self._place([worker])[0]
@@ -136,7 +137,7 @@ class DaskWorkers:
         return {address: f"Dask worker {address}" for address in workers}
 
     def _start(self, worker: int, address: str, node: str) -> DaskLink:
-        shared = str(self._folder.path / FILES) if self._shared else None
+        shared = str(self._folder.path.resolve() / FILES) if self._shared else None
         setup = Setup(self._bundle, shared, self._config.step_timeout)
         log = self._folder.logs / f"worker-{worker}.log"
         link = DaskLink(self._client, self._gate_for(address), address, node, setup, log)

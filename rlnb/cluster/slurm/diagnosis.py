@@ -2,11 +2,10 @@
 
 import re
 
-from rlnb._util.child import describe_exit
 from rlnb.cluster.report import FORGOTTEN, RESUME, Report, cut_short
 from rlnb.cluster.slurm import script
 from rlnb.config.slurm import Slurm
-from rlnb.store.failure import Failure
+from rlnb.store.failure import Failure, dead_trainer
 
 _WAITS = {
     "Priority": "other jobs are ahead of it",
@@ -64,7 +63,10 @@ def ending(job: str, report: Report, slurm: Slurm, log: str, trainer_log: str) -
     log = _last_attempt(job, log)
     where = f" on {report.nodes}" if report.nodes else ""
     if state == "OUT_OF_MEMORY" or re.search(r"oom[-_]kill|Exceeded job memory limit", log):
-        advice = f"Raise memory_per_node, or use a smaller buffer_size or fewer workers. {RESUME}"
+        advice = (
+            "Raise memory_per_node, use fewer workers or a smaller buffer_size, or look for what "
+            f"grows in the environment. {RESUME}"
+        )
         return Failure("machine", f"job {job} ran out of memory{where}.", advice)
     if state in ("CANCELLED", "REQUEUED"):  # the second was cancelled once back in the queue
         return None
@@ -103,5 +105,4 @@ def _dead_trainer(who: str, report: Report, log: str) -> Failure:
         said = "its Python is older than 3.11" if "-P" in cause[0] else cause[0]
         advice = "Give Slurm(...) a python= with this version of rlnb, or setup= lines to load one."
         return Failure("machine", f"{who} could not start: {said}", advice, traceback=end)
-    advice = f"A trainer that vanishes was usually killed for lack of memory. {RESUME}"
-    return Failure("machine", f"{who} {describe_exit(report.exit_code)}.", advice, traceback=end)
+    return dead_trainer(who, report.exit_code, end)

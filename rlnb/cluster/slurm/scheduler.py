@@ -24,8 +24,10 @@ class SlurmScheduler:
 
     name = "Slurm"
 
-    def __init__(self, request: Slurm, on_host: Execute | None = None) -> None:
+    def __init__(self, request: Slurm, on_host: Execute | None = None, cluster: str = "") -> None:
+        """`cluster` is the one that has the job, if `sbatch` has named one."""
         self.request = request
+        self._there = [f"--clusters={cluster}"] if cluster else []
         self._execute: Execute = on_host or execute
 
     def check_installed(self) -> None:
@@ -43,7 +45,7 @@ class SlurmScheduler:
         files.replace(folder / JOB_SCRIPT, script.batch_script(self.request, options).encode())
         return options
 
-    def submit(self, folder: Path, options: list[str]) -> str:
+    def submit(self, folder: Path, options: list[str]) -> tuple[str, str]:
         # The options are given again, since SBATCH_* variables in the shell outrank the script.
         command = ["sbatch", "--parsable", *options]
         if self.request.host:
@@ -51,17 +53,18 @@ class SlurmScheduler:
         else:
             command += [script.output_option(folder), JOB_SCRIPT]
             code, output = execute(command, str(folder), self._environment())
-        if code or not (job := re.search(r"(?m)^(\d+)(;\S+)?$", output)):
+        if code or not (job := re.search(r"(?m)^(\d+)(?:;(\S+))?$", output)):
             raise Failed(diagnosis.rejected(output))
-        return job[1]
+        return job[1], job[2] or ""
 
     def report(self, job: str) -> Report:
-        code, output = self._execute(["scontrol", "show", "job", job])
+        code, output = self._execute(["scontrol", *self._there, "show", "job", job])
         if code == 0:
             return _from_scontrol(output)
         if "Invalid job id" not in output:  # scontrol knows an ended job for five minutes
             raise NoAnswer(output)
-        code, output = self._execute(["sacct", "-nPX", "-j", job, "-o", "State,ExitCode,NodeList"])
+        columns = "State,ExitCode,NodeList"
+        code, output = self._execute(["sacct", *self._there, "-nPX", "-j", job, "-o", columns])
         return _from_sacct(output if code == 0 else "")
 
     def has_lost_first_node(self, report: Report) -> bool:
@@ -73,11 +76,11 @@ class SlurmScheduler:
         return not code and len(left) < self.request.nodes and report.first_node not in left
 
     def requeue(self, job: str) -> str | None:
-        code, output = self._execute(["scontrol", "requeue", job])
+        code, output = self._execute(["scontrol", *self._there, "requeue", job])
         return (output or f"exit code {code}") if code else None
 
     def cancel(self, job: str) -> bool:
-        return self._execute(["scancel", job])[0] == 0
+        return self._execute(["scancel", *self._there, job])[0] == 0
 
     def why_waiting(self, job: str, report: Report) -> str:
         return diagnosis.waiting(job, report)

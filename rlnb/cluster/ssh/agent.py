@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Dict, Iterator, List, Optional, Tuple
 
@@ -21,6 +22,7 @@ Header = Dict[str, Any]
 Inventory = Dict[str, List[int]]  # by name: size, time in milliseconds, checksum of the end
 
 READY = b"rlnb is ready\n"
+RUNS = "rlnb-runs"  # where the remote copies are, in the home folder
 _BLOCK = 64 << 20
 _END = 4096  # bytes that must agree for a file to count as the beginning of another
 
@@ -153,6 +155,24 @@ class _Agent:
             self._channel.send_bytes(_as_json(Reply(None, None, header)))
             self._channel.send_bytes(data)
         return status.decode()
+
+    def discard(self, run: str, own: List[str], theirs: Inventory) -> List[str]:
+        """Delete rlnb's own files, and those that the other side has. Returns the rest."""
+        folder, left = self._home / run, []
+        if folder.parent != self._home / RUNS or folder.name == "..":
+            raise OSError(f"{run} is not a run's remote copy")
+        for place, folders, files in os.walk(str(folder), topdown=False):
+            links = [name for name in folders if Path(place, name).is_symlink()]
+            for path in (Path(place, name) for name in files + links):
+                name, stat = path.relative_to(folder).as_posix(), path.lstat()
+                same = theirs.get(name, [])[:2] == [stat.st_size, stat.st_mtime_ns // 10**6]
+                if same or "/" not in name or name.split("/")[0] in own or "/__pycache__/" in name:
+                    path.unlink()
+                else:
+                    left.append(name)
+            with suppress(OSError):  # it is not empty
+                os.rmdir(place)
+        return sorted(left)
 
     def answer(self, request: bytes) -> Reply:
         try:

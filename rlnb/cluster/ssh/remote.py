@@ -68,6 +68,14 @@ class Remote:
         status: str | None = self._ask("pull", parts, requests, ours, on_file=keep)
         return status
 
+    def discard(self, local: Path) -> list[str]:
+        """Delete the copy, but for files that the job has made in the bundle, which are returned.
+
+        The caller has fetched its tables, policies, logs and checkpoints.
+        """
+        own = [*MIRRORED, "checkpoints", "code", "requests"]
+        return list(self._ask("discard", own, agent.inventory(local, ["cluster"])))
+
     def close(self) -> None:
         self._pipes = None
         self._resources.close()
