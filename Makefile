@@ -4,7 +4,7 @@ PEERS := .venv-peers/bin
 # pip would compile on one core. Like pip, this passes over files meant for another Python.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib rlnb || true
 
-.PHONY: lab test test-release lint notebooks bench bench-learning soak
+.PHONY: lab test test-release test-windows lint notebooks bench bench-learning soak
 
 lab: $(BIN)/.installed
 	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb
@@ -14,6 +14,11 @@ test: $(BIN)/.installed-dev
 
 test-release: $(BIN)/.installed-dev
 	$(BIN)/pytest -n 2 -m release
+
+# For other tests than the core: make test-windows TESTS=tests/store
+TESTS ?= -m windows $(shell grep -rl --include='test_*.py' mark.windows tests)
+test-windows: .venv-windows/.installed
+	tests/support/wine-python -m pytest -n 2 $(TESTS)
 
 lint: $(BIN)/.installed-dev
 	$(BIN)/ruff check .
@@ -54,6 +59,10 @@ $(BIN)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev]"
 	$(COMPILE)
 	touch $@ $(BIN)/.installed
+
+.venv-windows/.installed: pyproject.toml constraints.txt tests/support/wine-python
+	PYTHON=$(PYTHON) tests/support/wine-python --install
+	touch $@
 
 $(PEERS)/.installed: benchmarks/peers.txt | $(PEERS)/python
 	$(PEERS)/pip install -q -r benchmarks/peers.txt
