@@ -65,8 +65,13 @@ class Learner(Protocol):
     def finish_learning(self) -> None:
         """Learn the rest, while the workers collect. Only `policy_spec` may come before this."""
 
-    def estimate_returns(self, rows: np.ndarray, choices: np.ndarray | None = None) -> np.ndarray:
-        """The critic's values of observations, or of choices there, in the environment's units."""
+    def estimate_returns(
+        self, rows: np.ndarray, choices: np.ndarray | None = None, memory: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The critic's values of observations, or of choices there, in the environment's units.
+
+        `memory` is the state before each observation; by default that of an episode's start.
+        """
 
     def take_statistics(self) -> dict[str, float]:
         """The mean of each statistic since the last call."""

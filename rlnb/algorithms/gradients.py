@@ -227,5 +227,9 @@ def gradients_for(learner: BaseLearner[Any]) -> dict[str, Gradient]:
     networks = (module for module in modules if isinstance(module, Network))
     if type(learner) not in _WRITTEN or not all(map(can_tape, networks)):
         return {}
+    for name in learner._trained_by.keys() - set(learner._memory_ignores):
+        for module in learner._optimizers[name].module.modules():
+            if learner._recurrent and isinstance(module, Network):
+                module.pass_back = learner._recurrent.add_gradient
     written = _WRITTEN[type(learner)](learner)
     return {name: getattr(written, name) for name in learner._trained_by}

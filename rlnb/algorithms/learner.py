@@ -16,6 +16,7 @@ from rlnb.algorithms import loss_checks
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays, Diverged, Replay, Task
 from rlnb.algorithms.fields import not_negative
+from rlnb.algorithms.memory import Memory, Sequences
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.optimizer import Module, Optimizer, Target
@@ -41,6 +42,7 @@ class BaseLearner(Generic[Settings]):
     """The part that `OnPolicyLearner` and `OffPolicyLearner` share. It is a `core.Learner`."""
 
     _adam_eps = 1e-8
+    _memory_ignores: Sequence[str] = ()  # the losses that do not train the memory
 
     def __init__(self, settings: Settings, task: Task) -> None:
         self._task = task
@@ -63,6 +65,11 @@ class BaseLearner(Generic[Settings]):
         self._totals: dict[str, list[float]] = {}
         self._reporters = {"actor_loss": "actor", "critic_loss": "critic", "entropy": "actor"}
         torch.manual_seed(task.seed)
+        self._recurrent: Memory | None = None
+        if settings.memory:
+            self._recurrent = Memory(self._layout, self._encoder, self._actions, settings.memory)
+            self._add_optimizer("memory", self._recurrent)
+            self.observation_size = self._recurrent.features
         self.build_networks()
 
     # What a subclass defines
@@ -102,12 +109,13 @@ class BaseLearner(Generic[Settings]):
         With `gives_values`, its outputs are sums of rewards, and are scaled to the size of those.
         """
         settings, extra = self.settings, self._actions.size * takes_actions
-        sizes = [*(settings.hidden if hidden is None else hidden), int(outputs)]
-        network = Network(
-            self._layout,
-            self._encoder,
-            lambda n: layers.mlp([n + extra, *sizes], settings.activation, settings.layer_norm),
+        encoder, features = (
+            (nn.Identity(), self._recurrent.features)  # the memory has the encoder
+            if self._recurrent
+            else encoders.make_encoder(self._layout, self._encoder)
         )
+        sizes = [features + extra, *(settings.hidden if hidden is None else hidden), int(outputs)]
+        network = Network(encoder, layers.mlp(sizes, settings.activation, settings.layer_norm))
         network.unit = (lambda: self._unit) if gives_values else None
         return network
 
@@ -191,10 +199,11 @@ class BaseLearner(Generic[Settings]):
 
     def policy_spec(self) -> PolicySpec:
         network, head, encoder = self._policy_network(), self._head(), None
+        memory = self._recurrent
         if self._encoder or self._layout.images:
-            weights = network.encoder.state_dict()
+            weights = (memory or network).encoder.state_dict()
             encoder = Encoder(self._encoder, {k: to_array(v).copy() for k, v in weights.items()})
-        for parameter in network.parameters():
+        for parameter in (*network.parameters(), *(memory.parameters() if memory else ())):
             if parameter.numel() and not np.abs(to_array(parameter)).max() <= ABSURD:
                 raise Diverged("a weight of the policy")
         outputs = network.description[-1]["shape"][1]
@@ -213,13 +222,16 @@ class BaseLearner(Generic[Settings]):
             self._actions,
             self._task.action_space,
             self.settings.gamma,
+            memory=memory.to_layer() if memory else None,
         )
 
-    def estimate_returns(self, rows: np.ndarray, choices: np.ndarray | None = None) -> np.ndarray:
+    def estimate_returns(
+        self, rows: np.ndarray, choices: np.ndarray | None = None, memory: np.ndarray | None = None
+    ) -> np.ndarray:
         if choices is None:
-            values = self._in_chunks(self.state_values, rows)
+            values = self._in_chunks(self.state_values, rows, memory=memory)
         else:
-            values = self._in_chunks(self.action_values, rows, choices)
+            values = self._in_chunks(self.action_values, rows, choices, memory=memory)
         return np.asarray(values * (self._normalizer.reward_scale / self._unit))
 
     def take_statistics(self) -> dict[str, float]:
@@ -325,11 +337,37 @@ class BaseLearner(Generic[Settings]):
                     f"A loss uses {what}, which nothing trains. Pass it to self.add_network, or "
                     "if it is to stay as it is, call .requires_grad_(False) on it."
                 )
-        parameters = [p for each in self._trained_by[name] for p in each.clear_gradients()]
+        parameters: list[Tensor] = [
+            p for each in self._trained_by[name] for p in each.clear_gradients()
+        ]
+        if self._recurrent and name not in self._memory_ignores:
+            parameters.append(self._recurrent.handed_out)
         torch.autograd.backward(loss / self._size_of_loss(name), inputs=parameters)
         # Where two losses return one name, the second gets its network's in front.
         taken = {key for key in statistics if self._reporters.setdefault(key, name) != name}
         return {f"{name}_{k}" if k in taken else k: v for k, v in statistics.items()}
+
+    def _recall(self, steps: Arrays, sequences: Sequences) -> dict[str, Any]:
+        """A batch's observations and next observations, with what the memory adds to them."""
+        assert self._recurrent
+        places, times, numbers, lengths = sequences
+        firsts, later = steps["observations"][places[0]], steps["next_observations"][places.ravel()]
+        inputs = self._inputs(np.concatenate([firsts, later])).reshape(
+            len(places) + 1, len(firsts), -1
+        )
+        actions = self._actions.encode(steps["actions"][places.ravel()]).reshape(*places.shape, -1)
+        outputs = self._recurrent(*map(self._tensor, (inputs, steps["memory"][places[0]], actions)))
+        before = self._recurrent.hand_out(outputs[times, numbers])
+        after = outputs.detach()[times + lengths, numbers]
+        fields = {"observations": before, "next_observations": after}
+        return {name: to_array(x) for name, x in fields.items()} if self._gradients else fields
+
+    def _train_memory(self) -> None:
+        """Take the gradients that an update's losses have left at the memory's outputs."""
+        if self._recurrent:
+            self._optimizers["memory"].clear_gradients()
+            self._recurrent.propagate()
+            self._optimizers["memory"].step(self._learning_rate())
 
     def _size_of_loss(self, name: str) -> float:
         """Divided by this, a loss has a gradient without a unit, which Adam and clipping need."""
@@ -372,18 +410,26 @@ class BaseLearner(Generic[Settings]):
 
     @torch.no_grad()
     def _in_chunks(
-        self, function: Callable[..., Tensor], rows: np.ndarray, *more: np.ndarray
+        self,
+        function: Callable[..., Tensor],
+        rows: np.ndarray,
+        *more: np.ndarray,
+        memory: np.ndarray | None = None,
     ) -> np.ndarray:
         """Apply a network to many rows, without ever holding all their pixels as floats."""
         results = []
+        if self._recurrent and memory is None:
+            memory = np.zeros((len(rows), self._recurrent.state_size), np.float32)
         for start in range(0, len(rows), 512):
             part = slice(start, start + 512)
-            arrays = [self._inputs(rows[part]), *(array[part] for array in more)]
-            results.append(to_array(function(*map(self._tensor, arrays))))
-            if results[-1].shape != (len(arrays[0]),):
+            inputs = self._tensor(self._inputs(rows[part]))
+            if self._recurrent and memory is not None:
+                inputs = self._recurrent.once(inputs, self._tensor(memory[part]))
+            results.append(to_array(function(inputs, *(self._tensor(x[part]) for x in more))))
+            if results[-1].shape != (len(inputs),):
                 raise TypeError(
                     f"{function.__name__} returned the shape {results[-1].shape} for a batch of "
-                    f"{len(arrays[0])}. Return one number for each observation."
+                    f"{len(inputs)}. Return one number for each observation."
                 )
         return np.concatenate(results)
 

@@ -2,28 +2,26 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlnb.policy import torch_layers
-from rlnb.policy.encoders import make_encoder
 from rlnb.policy.layers import Description
-from rlnb.policy.observations import Layout
 
 
 class Network(nn.Module):
     """An encoder, where there is one, and then layers that a policy can carry as data."""
 
-    def __init__(
-        self, layout: Layout, encoder: bytes | None, describe: Callable[[int], Description]
-    ) -> None:
-        """`describe` gives the layers for the number of features that the encoder returns."""
+    def __init__(self, encoder: nn.Module, description: Description) -> None:
         super().__init__()
-        self.encoder, features = make_encoder(layout, encoder)
-        self.description = describe(features)
+        self.encoder, self.description = encoder, description
         self.layers = torch_layers.build(self.description)
         self.unit: Callable[[], float] | None = None  # what an output of 1 stands for
+        self.pass_back: Callable[[Any], None] | None = (
+            None  # takes a `Tape`'s gradient in the inputs
+        )
 
     @torch.no_grad()
     def orthogonal(self, last_gain: float) -> "Network":

@@ -35,12 +35,15 @@ class OffPolicyLearner(BaseLearner[Settings]):
     """
 
     _last_batch: Batch | None = None
+    # The actor's loss would bend the memory towards states that the critic overrates.
+    _memory_ignores = ("actor",)
 
     def __init__(self, settings: Settings, task: Task) -> None:
         super().__init__(settings, task)
         choice = np.zeros(self._actions.size, "i8" if isinstance(self._actions, Choices) else "f4")
         capacity = min(settings.buffer_size, task.steps * (1 + GOALS_PER_STEP * settings.hindsight))
-        self._replay = ReplayBuffer(capacity, self._layout.empty(), choice, settings.gamma)
+        memory = self._recurrent.state_size if self._recurrent else 0
+        self._replay = ReplayBuffer(capacity, self._layout.empty(), choice, settings.gamma, memory)
         self._priorities = Priorities(capacity) if settings.prioritized else None
         self._saved_priorities: np.ndarray | None = None  # until the buffer has been restored
         self._pending_updates: float
@@ -100,6 +103,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
             self.updates += 1
             self.update_networks(batch)
             self._last_batch = batch
+            self._train_memory()
 
     def _batches(self, count: int) -> Iterator[Batch]:
         if not self._priorities:
@@ -132,12 +136,19 @@ class OffPolicyLearner(BaseLearner[Settings]):
 
     def _sample_batch(self) -> Batch:
         size, n_steps = self.settings.batch_size, self.settings.n_steps
-        return self._batch(self._replay.sample(self._rng, size, n_steps))
+        if not self._recurrent:
+            return self._batch(self._replay.sample(self._rng, size, n_steps))
+        length = self.settings.sequence_length
+        steps, sequences = self._replay.sequences(self._rng, size, length, n_steps)
+        fields = self._replay.transitions(
+            sequences.places[sequences.times, sequences.numbers], n_steps
+        )
+        return self._batch(fields, self._recall(steps, sequences))
 
-    def _batch(self, fields: Arrays) -> Batch:
+    def _batch(self, fields: Arrays, recalled: Arrays | None = None) -> Batch:
         fields["rewards"] = fields["rewards"] * (self._unit / self._normalizer.reward_scale)
         for name in ("observations", "next_observations"):
-            fields[name] = self._inputs(fields[name])
+            fields[name] = recalled[name] if recalled else self._inputs(fields[name])
         return Batch(fields, lambda _, array: self._for_losses(array))
 
     def _head(self) -> Head:

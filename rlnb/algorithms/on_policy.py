@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import BaseLearner, Loss
+from rlnb.algorithms.memory import ages, in_rollout, shuffled_sequences
 from rlnb.algorithms.returns import advantages, explained_variance
 from rlnb.algorithms.settings import OnPolicy
 from rlnb.policy.actions import Choices
@@ -66,7 +67,7 @@ class OnPolicyLearner(BaseLearner[Settings]):
 
     def update_networks(self, batch: Batch) -> None:
         self._update_actor(batch)
-        if not self._gradients:
+        if not self._defers_critic:
             self.descend("critic", batch)
         self._finish_update(batch)
 
@@ -84,20 +85,27 @@ class OnPolicyLearner(BaseLearner[Settings]):
         for batch in batches:
             self.descend("critic", batch)
 
+    @property
+    def _defers_critic(self) -> bool:
+        # The built-in actor's loss never uses the critic, so the critic can learn while the workers
+        # collect. A user's loss might use it, and a memory is shared, so there the two take turns.
+        return bool(self._gradients) and not self._recurrent
+
     def _update_actor(self, batch: Batch) -> None:
         self.descend("actor", batch)
 
     def _learn(self, experience: Experience) -> None:
         if is_first := self._normalizer.has_seen_nothing:  # until now, every input has been 0
             self._normalizer.observe(experience)
+        if self._recurrent:
+            self._ages = ages(experience.ended, self.settings.sequence_length)
         rollout, minibatches = self._rollout(experience), self._minibatches(experience.size)
         self._explained = explained_variance(rollout["values"], rollout["returns"])
         for batch in self._batches(rollout, minibatches):
             self.update_networks(batch)
+            self._train_memory()
             self.updates += 1
-        # The built-in actor's loss never uses the critic, so the critic can learn while the workers
-        # collect. A user's loss might use it, so there the two take turns.
-        self._deferred = self._batches(rollout, minibatches) if self._gradients else ()
+        self._deferred = self._batches(rollout, minibatches) if self._defers_critic else ()
         if not is_first:  # it changes last: the updates had to see the one that chose the actions
             self._normalizer.observe(experience)
 
@@ -109,13 +117,22 @@ class OnPolicyLearner(BaseLearner[Settings]):
         if (epochs := getattr(self.settings, "n_epochs", None)) is None:
             return [np.arange(size)]
         length = getattr(self.settings, "batch_size", size)
-        orders = (self._rng.permutation(size) for _ in range(epochs))
+        orders = (
+            shuffled_sequences(self._rng, self._ages)
+            if self._recurrent
+            else self._rng.permutation(size)
+            for _ in range(epochs)
+        )
         return [
             chosen for order in orders for chosen in np.split(order, range(length, size, length))
         ]
 
     def _batches(self, rollout: Arrays, minibatches: list[np.ndarray]) -> Iterator[Batch]:
-        return (Batch(rollout, partial(self._take, chosen)) for chosen in minibatches)
+        for chosen in minibatches:
+            batch = Batch(rollout, partial(self._take, chosen))
+            if self._recurrent:
+                batch = batch._replace(**self._recall(rollout, in_rollout(chosen, self._ages)))
+            yield batch
 
     def _take(self, chosen: np.ndarray, name: str, array: np.ndarray) -> Any:
         taken = array.take(chosen, axis=0)
@@ -127,15 +144,17 @@ class OnPolicyLearner(BaseLearner[Settings]):
         before, after = flat(experience.observations), flat(experience.next_observations)
         extras = {name: flat(array) for name, array in experience.extras.items()}
         log_probs = behaviour = extras.pop("log_probs")
+        at_start = partial(self._in_chunks, memory=extras.get("memory"))
+        at_end = partial(self._in_chunks, memory=extras.pop("next_memory", None))
         if self._task.stale:
-            log_probs = self._in_chunks(lambda *step: self.log_probs(*step)[0], before, actions)
+            log_probs = at_start(lambda *step: self.log_probs(*step)[0], before, actions)
         weights = np.exp(np.minimum(log_probs - behaviour, 0))
-        values = self._in_chunks(self.state_values, before)
+        values = at_start(self.state_values, before)
         rewards = experience.rewards / self._normalizer.reward_scale
         gains = advantages(
             rewards=rewards,
             values=values.reshape(shape),
-            next_values=self._in_chunks(self.state_values, after).reshape(shape),
+            next_values=at_end(self.state_values, after).reshape(shape),
             terminated=experience.terminated,
             ended=experience.ended,
             gamma=self.settings.gamma,
@@ -147,7 +166,9 @@ class OnPolicyLearner(BaseLearner[Settings]):
             gains = (gains - gains.mean()) / (gains.std() + 1e-8)
         return {
             # Pixels become floats a minibatch at a time, in `_take`, to save memory.
-            "observations": before if self._layout.images else self._inputs(before),
+            "observations": before
+            if self._layout.images or self._recurrent
+            else self._inputs(before),
             "actions": actions,
             "log_probs": log_probs,
             "advantages": (weights * gains).astype(np.float32),

@@ -46,6 +46,10 @@ class PPOLearner(OnPolicyLearner[PPO]):
         if not self._moved_too_far:
             self._step("actor")
 
+    def _train_memory(self) -> None:
+        if not self._moved_too_far:  # the memory is part of the policy
+            super()._train_memory()
+
     @torch.no_grad()
     def _approx_kl(self, batch: Batch) -> float:
         log_ratio = self.log_probs(batch.observations, batch.actions)[0] - batch.log_probs

@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 
 from rlnb.algorithms.core import Arrays
+from rlnb.algorithms.memory import Sequences
 from rlnb.policy.experience import Experience, flat
 from rlnb.policy.spaces import Unfit
 
@@ -20,9 +21,17 @@ class ReplayBuffer:
     """
 
     def __init__(
-        self, capacity: int, observation: np.ndarray, action: np.ndarray, gamma: float
+        self,
+        capacity: int,
+        observation: np.ndarray,
+        action: np.ndarray,
+        gamma: float,
+        memory: int = 0,
     ) -> None:
-        """`observation` and `action` are examples, for their shapes and types."""
+        """`observation` and `action` are examples, for their shapes and types.
+
+        `memory` is the size of the state that a policy with memory has at each step.
+        """
         like = {
             "observations": observation,
             "actions": action,
@@ -30,6 +39,7 @@ class ReplayBuffer:
             "next_observations": observation,
             "discounts": np.zeros(()),  # on the value of what follows; 0 after a termination
             "previous": np.zeros((), np.int32),
+            **({"memory": np.zeros(memory, np.float32)} if memory else {}),
         }
         self.row_bytes = sum(row.nbytes for row in like.values())
         if (needed := capacity * self.row_bytes) > (memory := _memory()):
@@ -64,6 +74,7 @@ class ReplayBuffer:
             "previous": previous,
             **experience.extras,
         }
+        rows.pop("next_memory", None)  # a sequence works it out anew
         self._append({name: flat(array) for name, array in rows.items()})
         # These get no links: the steps that followed were taken for another goal.
         for each in experience.relabelled:
@@ -92,6 +103,31 @@ class ReplayBuffer:
         }
         extras = (name for name in arrays if name not in batch and name != "previous")
         return batch | {name: arrays[name][places] for name in extras}
+
+    def sequences(
+        self, rng: np.random.Generator, count: int, length: int, n_steps: int
+    ) -> tuple[Arrays, Sequences]:
+        """All rows, and where `count` transitions lie in a few runs of `length` of them.
+
+        A run is laid around a random step, so an episode's first steps come up as often as others.
+        """
+        previous = self._arrays["previous"]
+        rows = rng.integers(self.first, self.stop, -(-2 * count // length))
+        for back in rng.integers(length, size=len(rows)) > np.arange(length - 1)[:, None]:
+            earlier = rows - back * previous[rows % self.capacity]
+            rows = np.where(earlier >= self.first, earlier, rows)
+        places = np.empty((length + n_steps - 1, len(rows)), np.int64)
+        places[0] = rows % self.capacity
+        for t in range(1, len(places)):
+            places[t] = (places[t - 1] + self._following[places[t - 1]]) % self.capacity
+        steps = 1 + np.count_nonzero(np.diff(places, axis=0), axis=0)
+        # The stored state came from older weights, so a run's first steps only refresh it.
+        stale = self._arrays["memory"][places[0]].any(axis=1)
+        first, time = np.minimum(stale * (length // 8), steps - 1), np.arange(length)[:, None]
+        usable = np.argwhere((first <= time) & (time < steps))
+        times, numbers = usable[np.resize(rng.permutation(len(usable)), count)].T
+        lengths = np.minimum(n_steps, steps[numbers] - times)
+        return self._arrays, Sequences(places[: steps.max()], times, numbers, lengths)
 
     def rows(self, first: int, most: int) -> Arrays:
         start = first % self.capacity  # a slice ends where the ring wraps

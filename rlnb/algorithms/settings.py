@@ -34,6 +34,11 @@ from rlnb.policy.observations import Layout
 from rlnb.policy.reading import reading_for, reading_of_format_1
 from rlnb.policy.spaces import Space, Unfit
 
+_REPLAY_SETTINGS = {  # each with the reason why it cannot go with memory
+    "hindsight": "what it remembers of an episode was seen under the real goal",
+    "prioritized": "it learns from whole sequences, and priorities are those of single steps",
+}
+
 
 def _normalize(name: str, value: Any) -> Any:
     return value if isinstance(value, bool) else choice(name, value, ("observations", "rewards"))
@@ -92,6 +97,15 @@ class Algorithm:
         help="Standardise each hidden layer's values before its activation.",
         fixed=True,
     )
+    memory: int | None = setting(
+        default=None,
+        check=optional(count),
+        help="The width of a recurrent layer, such as 64, for plants whose state is partly hidden.",
+        fixed=True,
+    )
+    sequence_length: int = setting(
+        default=32, check=count, help="With memory, how many steps back a gradient reaches."
+    )
     normalize: bool | str = setting(
         default=True,
         check=_normalize,
@@ -125,6 +139,11 @@ class Algorithm:
         _check_declared(cls)
         parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            for name in given.keys() & _REPLAY_SETTINGS.keys() - {p.name for p in parameters}:
+                raise TypeError(
+                    f"{name} is a way of replaying steps, and {cls.__name__} has no replay buffer. "
+                    "Use SAC, TD3, DDPG or DQN."
+                )
             only_known(given, [p.name for p in parameters], cls.__name__)
         self = super().__new__(cls)
         vars(self)["_named"] = frozenset(given)
@@ -138,6 +157,9 @@ class Algorithm:
             raise ValueError(
                 "learning_rate is a function, so final_learning_rate cannot apply. Give only one."
             )
+        for name, reason in _REPLAY_SETTINGS.items():
+            if self.memory and getattr(self, name, False):
+                raise ValueError(f"memory cannot go with {name}=True: {reason}. Give only one.")
 
     def __repr__(self) -> str:
         changed = {name: getattr(self, name) for name in _changed(self)}

@@ -152,6 +152,8 @@ class Tape:
         """From the loss's gradient in the outputs to its gradient in the weights."""
         gradient = self._back_to_first(gradient, in_weights=True)
         np.matmul(gradient, self._first.inputs.padded.T, out=self._first.matrix_gradient)
+        if self._network.pass_back:
+            self._network.pass_back(np.dot(self._first.matrix.T, gradient))
 
     def action_gradient(self, gradient: Array, size: int) -> Array:
         """From the gradient in the outputs to that in the last `size` inputs."""

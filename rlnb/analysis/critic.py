@@ -20,7 +20,8 @@ from rlnb.store.folder import RunFolder
 class Critic:
     """Call it with raw observations, and perhaps actions, for the discounted reward to come.
 
-    Get one from `run.critic()`. `steps` is the step of the checkpoint that it comes from.
+    Get one from `run.critic()`. `steps` is the step of the checkpoint that it comes from. An
+    agent with memory values each observation as the first of an episode.
     """
 
     def __init__(self, algorithm: Algorithm, checkpoint: Checkpoint, format: int = 2) -> None:

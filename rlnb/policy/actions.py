@@ -24,6 +24,15 @@ class Ranges:
     def size(self) -> int:
         return self.low.size
 
+    @property
+    def encoded_size(self) -> int:
+        return self.size
+
+    def encode(self, choices: Any) -> Any:
+        """Choices as a network's memory sees them: within the limits, as the plant got them."""
+        low, high = self.choices(np.clip([self.low, self.high], -ABSURD, ABSURD))
+        return np.minimum(np.maximum(choices, low), high).astype(np.float32)
+
     def legal(self, choices: np.ndarray) -> np.ndarray:
         values = self.centre + self.radius * choices
         if self.dtype.kind != "f":
@@ -52,6 +61,15 @@ class Choices:
     @property
     def size(self) -> int:
         return len(self.counts)
+
+    @property
+    def encoded_size(self) -> int:
+        return sum(self.counts)
+
+    def encode(self, choices: Any) -> Any:
+        """Choices as a network's memory sees them: one-hot."""
+        options = np.concatenate([np.arange(count, dtype=np.float64) for count in self.counts])
+        return (choices[:, np.repeat(range(self.size), self.counts)] == options).astype(np.float32)
 
     def legal(self, choices: np.ndarray) -> np.ndarray:
         return np.asarray(choices + self.starts, self.dtype).reshape(-1, *self.shape)

@@ -11,11 +11,14 @@ class Actor:
     def __init__(self, policy: PolicySpec, copies: int = 1) -> None:
         self.policy = policy  # a newer one may take its place, and the state carries over
         self._state = policy.head.initial_state(copies, policy.actions.size)
+        self.memory = policy.blank_memory(copies)
 
     def reset(self, copy: int) -> None:
         """Forget a copy's episode, since another starts."""
         for array in self._state.values():
             array[copy] = 0
+        if self.memory is not None:
+            self.memory[copy] = 0
 
     def noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
         """The random numbers for so many steps of one copy."""
@@ -28,17 +31,25 @@ class Actor:
 
         With noise it explores, and without it makes the best choice.
         """
-        outputs, head = self.policy.outputs(rows), self.policy.head
-        if noise is None:
-            return outputs, head.best(outputs)
-        state = self._state if copies is None else {k: v[copies] for k, v in self._state.items()}
-        return outputs, head.explore(outputs, noise, state)
+        policy, state, memory = self.policy, self._state, self.memory
+        if copies:
+            state = {name: array[copies] for name, array in state.items()}
+            memory = None if memory is None else memory[copies]
+        outputs, head = policy.outputs(rows, memory), policy.head
+        choices = head.best(outputs) if noise is None else head.explore(outputs, noise, state)
+        if memory is not None:
+            memory[:, : policy.actions.encoded_size] = policy.actions.encode(choices)
+        return outputs, choices
 
 
 def act_once(
-    policy: PolicySpec, observations: list[Any], rng: np.random.Generator | None = None
+    policy: PolicySpec,
+    observations: list[Any],
+    rng: np.random.Generator | None = None,
+    memory: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Legal actions for raw observations, each as if it began an episode. `rng` explores."""
+    """Legal actions for raw observations. `rng` explores, and `memory` moves on in place."""
     actor = Actor(policy, len(observations))
+    actor.memory = actor.memory if memory is None else memory
     noise = actor.noise(rng, len(observations)) if rng else None
     return policy.actions.legal(actor.choose(policy.layout.rows(observations), noise)[1])

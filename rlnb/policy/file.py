@@ -41,6 +41,9 @@ def contents(policy: PolicySpec) -> tuple[dict[str, Any], Arrays]:
     for number, (_, weights, biases) in enumerate(policy.layers):
         if weights is not None:
             arrays |= {f"layers.{number}.weights": weights, f"layers.{number}.biases": biases}
+    if memory := policy.memory:
+        description["memory"] = layers.describe([memory])[0]
+        arrays |= {"memory.weights": memory.weights, "memory.biases": memory.biases}
     if policy.scaling:
         arrays |= {f"scaling.{name}": array for name, array in asdict(policy.scaling).items()}
     if encoder:
@@ -97,6 +100,7 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> PolicySpec:
         description["gamma"],
         Labels(**_with_tuples(description.get("labels", {}))),
         description.get("origin", ""),
+        layers.Layer("lstm", **under("memory.")) if "memory" in description else None,
     )
 
 

@@ -28,12 +28,18 @@ class Policy:
     """A trained policy. Call it with one raw observation, and it returns a legal action.
 
     It carries its own action limits and observation scaling, and needs torch only if it has an
-    encoder. Get one from `run.policy()` or `rlnb.load_policy(path)`.
+    encoder. Get one from `run.policy()` or `rlnb.load_policy(path)`. One with memory keeps its
+    state from call to call: use it for one plant at a time, and `reset()` it before each episode.
     """
 
     def __init__(self, spec: PolicySpec) -> None:
         self.spec = spec
         self._rng = np.random.default_rng()
+        self.reset()
+
+    def reset(self) -> None:
+        """Clear the memory, if there is one, since an episode begins."""
+        self._memory = self.spec.blank_memory(1)
 
     @property
     def observation_space(self) -> Space:
@@ -51,7 +57,7 @@ class Policy:
     def __call__(self, observation: Any, deterministic: bool = True) -> Any:
         """The action for one observation. With `deterministic=False`, explore as in training."""
         rng = None if deterministic else self._rng
-        return self.spec.actions.each(act_once(self.spec, [observation], rng))[0]
+        return self.spec.actions.each(act_once(self.spec, [observation], rng, self._memory))[0]
 
     def predict(
         self,
@@ -60,11 +66,28 @@ class Policy:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, Any]:
-        """Stable-Baselines3's way of asking: one observation or a batch gives (actions, state)."""
+        """Stable-Baselines3's way of asking: one observation or a batch gives (actions, state).
+
+        For a policy with memory, pass the `state` that the last call returned, or None at first.
+        `episode_start` says for which observations to clear it.
+        """
         batch, rng = self.spec.layout.unbatch(observation), None if deterministic else self._rng
-        if batch is None:
-            return act_once(self.spec, [observation], rng)[0], state
-        return act_once(self.spec, batch, rng), state
+        observations = [observation] if batch is None else batch
+        memory = self._carried_over(state, episode_start, len(observations))
+        actions = act_once(self.spec, observations, rng, memory)
+        return actions[0] if batch is None else actions, state if memory is None else memory
+
+    def _carried_over(self, state: Any, episode_start: Any, count: int) -> np.ndarray | None:
+        if (memory := self.spec.blank_memory(count)) is None or state is None:
+            return memory
+        starts = np.ravel(False if episode_start is None else episode_start)
+        if np.shape(state) != memory.shape or starts.size not in (1, count):
+            raise ValueError(
+                f"For {count} observation(s), state must have the shape {memory.shape} and "
+                f"episode_start {count} value(s), not {np.shape(state)} and {starts.size}. Pass "
+                "the state that predict last returned for these environments, or None at first."
+            )
+        return np.where(starts[:, None], memory, np.asarray(state, np.float32))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy to one file, in safetensors format, for `rlnb.load_policy`."""

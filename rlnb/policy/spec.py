@@ -11,6 +11,7 @@ from rlnb.policy.actions import Actions
 from rlnb.policy.exploration import Head
 from rlnb.policy.labels import Labels
 from rlnb.policy.layers import Layer, forward
+from rlnb.policy.memory import remember
 from rlnb.policy.observations import Layout, Scaling
 from rlnb.policy.spaces import Space
 
@@ -25,7 +26,7 @@ class Encoder:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PolicySpec:
-    """The fields are in the order in which an observation passes through them."""
+    """An observation passes through the fields in order, with `memory` before the layers."""
 
     layout: Layout
     scaling: Scaling | None
@@ -37,11 +38,23 @@ class PolicySpec:
     gamma: float  # what `evaluate` discounts by
     labels: Labels = field(default_factory=Labels)
     origin: str = ""  # the run that it came from, in words
+    memory: Layer | None = None
 
-    def outputs(self, rows: np.ndarray) -> np.ndarray:
-        """The network's outputs for observations that are rows of the layout."""
+    def blank_memory(self, copies: int) -> np.ndarray | None:
+        """The state of the memory at the start of an episode, if there is a memory."""
+        size = self.memory and self.actions.encoded_size + len(self.memory.biases) // 2
+        return np.zeros((copies, size), np.float32) if size else None
+
+    def outputs(self, rows: np.ndarray, memory: np.ndarray | None = None) -> np.ndarray:
+        """The network's outputs for rows of the layout. The `memory` takes them in, in place."""
         x = self.layout.inputs(rows, self.scaling)
-        outputs: np.ndarray = forward(self.layers, self._encode(x) if self.encoder else x)
+        x = self._encode(x) if self.encoder else x
+        if self.memory:
+            assert memory is not None
+            output, cells = remember(self.memory, x[:, None], memory[:, None])
+            memory[:, self.actions.encoded_size :] = np.hstack([output[:, 0], cells[:, 0]])
+            x = np.hstack([x, output[:, 0]])
+        outputs: np.ndarray = forward(self.layers, x)
         return outputs
 
     def __getstate__(self) -> dict[str, Any]:

@@ -18,6 +18,11 @@ from rlnb.policy.torch_layers import from_layers
 class TorchPolicy(nn.Module):
     def __init__(self, policy: PolicySpec) -> None:
         super().__init__()
+        if policy.memory:
+            raise ValueError(
+                "A policy with memory is no function of the observation alone, so it has no such "
+                'module. policy.export("policy.onnx") takes and returns the state.'
+            )
         self.layout, self.actions = policy.layout, policy.actions
         self.precision = getattr(torch, self.layout.reading.precision)
         self.squashes = not isinstance(policy.head, Gaussian)

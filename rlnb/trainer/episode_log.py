@@ -50,7 +50,7 @@ class EpisodeLog:
         deliveries: Sequence[Delivery],
         experience: Experience,
         seconds: float,
-        estimate: Callable[[np.ndarray], np.ndarray],
+        estimate: Callable[..., np.ndarray],
         policy: PolicySpec,
     ) -> None:
         """Record the episodes of fragments that took `seconds`, before their steps are counted."""
@@ -68,7 +68,10 @@ class EpisodeLog:
         ended.sort(key=lambda entry: entry[:2])  # the same order for any number of workers
         firsts = [episode.first_observation for *_, episode in ended]
         lasts = [experience.next_observations[t, place] for t, place, *_ in ended]
-        q0s, rests = estimate(np.array(firsts + lasts)).reshape(2, -1).tolist()
+        if (memory := policy.blank_memory(2 * len(ended))) is not None:
+            states = experience.extras["next_memory"]
+            memory[len(ended) :] = [states[t, place] for t, place, *_ in ended]
+        q0s, rests = estimate(np.array(firsts + lasts), memory=memory).reshape(2, -1).tolist()
         for (t, place, worker, index, episode), q0, rest in zip(ended, q0s, rests, strict=True):
             within = t * offset + place + 1
             tail = 0.0 if episode.terminated else episode.discount * rest

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlnb.policy.actor import Actor
-from rlnb.policy.experience import Experience, Transitions
+from rlnb.policy.experience import Experience, Transitions, flat
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker.activity import Activity, Doing
@@ -86,8 +86,12 @@ class Collector:
         all_outputs, all_choices, results, cuts = [], [], [], []
         self._episodes: list[tuple[int, int, Finished]] = []
         relabelled: list[list[Transitions]] = [[] for _ in self._hindsight]
+        memory = self._actor.memory
+        states = None if memory is None else np.empty((2, steps, *memory.shape), memory.dtype)
         for t in range(steps):
             before[t] = self._current
+            if states is not None:
+                states[0, t] = memory
             outputs, choices, actions = self._choose(before[t], noise[t])
             ended, rows = [], after[t]
             for column, player in enumerate(self.players):
@@ -108,6 +112,8 @@ class Collector:
                     self._finish(t, column)
                     ended.append(column)
             self._current[:] = rows
+            if states is not None:
+                states[1, t] = memory  # before any reset, for a time limit to bootstrap from
             for column in ended:
                 self._reset(column)
             all_outputs.append(outputs)
@@ -119,7 +125,11 @@ class Collector:
                 ends[t - 1, column] = True
             else:
                 continued[column] = False
+            if states is not None:
+                states[0, t, column] = 0
         extras = policy.head.extras(np.concatenate(all_outputs), choices)
+        if states is not None:
+            extras |= {"memory": flat(states[0]), "next_memory": flat(states[1])}
         experience = Experience(
             copies=np.array(list(self._first_episodes)),
             continued=continued,

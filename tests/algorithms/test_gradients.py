@@ -32,6 +32,7 @@ CASES = [
     (rlnb.TD3(**OFF, layer_norm=True, activation="tanh", hidden=(9, 5)), BOX),
     (rlnb.PPO(**ON, layer_norm=True, activation="relu", critic_learning_rate=0.02), CHOICE),
 ]
+WITH_MEMORY = [(rlnb.A2C(**ON, memory=5), CHOICE), (rlnb.SAC(**OFF, memory=5, n_steps=2), BOX)]
 cases = pytest.mark.parametrize(("algorithm", "space"), CASES, ids=lambda case: repr(case)[:12])
 
 
@@ -70,7 +71,7 @@ def test_every_gradient_and_statistic_is_autograds(algorithm, space):
     assert set(compared) == ({"critic"} if isinstance(algorithm, rlnb.DQN) else {"actor", "critic"})
 
 
-@cases
+@pytest.mark.parametrize(("algorithm", "space"), CASES + WITH_MEMORY, ids=lambda c: repr(c)[:12])
 def test_a_subclass_takes_autograd_and_the_same_steps(algorithm, space):
     fast = serial(algorithm, space)
     plain = serial(replace(algorithm, learner=type("Same", (type(fast.learner),), {})), space)

@@ -21,7 +21,6 @@ import rlnb
 from rlnb.policy import exploration
 from rlnb.policy.actions import Ranges, actions_of
 from rlnb.policy.export import FORMATS, lowering
-from rlnb.policy.export.program import Value
 from rlnb.policy.layers import ACTIVATIONS, Layer, mlp
 from rlnb.policy.observations import Layout, Scaling
 from rlnb.policy.spec import PolicySpec
@@ -153,19 +152,14 @@ def test_what_the_policy_refuses_gives_no_action(tmp_path, suffix, done):
 
 
 @each_format
-def test_memory_is_carried_and_a_bad_observation_leaves_it_alone(tmp_path, monkeypatch, suffix):
-    def running_sum(policy, x):
-        before = Value.input("memory", 2, np.float32)
-        return (after := before + x), (before, after)
-
-    monkeypatch.setattr(lowering, "_network", running_sum)
-    wide = spaces.Box(-np.inf, np.inf, (2,))
-    paths = made_up(wide, wide, exploration.Gaussian((0.0,)))[0].export(tmp_path / f"sums{suffix}")
-    observations = np.array([[1, 2], [10, 20], [np.nan, 5], [100, 200]])
-    expected = np.array([[1, 2], [11, 22], [np.nan, np.nan], [111, 222]])
-    if suffix == ".py":
-        observations, expected = observations[[0, 1, 3]], expected[[0, 1, 3]]
-    np.testing.assert_array_equal(RUNNERS[suffix](paths, list(observations)), expected)
+def test_memory_is_carried_and_a_bad_observation_leaves_it_alone(tmp_path, suffix):
+    policy, observations = trained(BOX, memory=5)
+    paths, bad = policy.export(tmp_path / f"mind{suffix}"), [np.full(2, np.nan)] * (suffix != ".py")
+    actions = RUNNERS[suffix](paths, [observations[0], *bad, *observations[1:], observations[0]])
+    assert np.abs(actions[-1] - actions[0]).max() > 1e-3
+    assert_same_actions(
+        policy, [*observations, observations[0]], np.delete(actions, [1] * len(bad), 0)
+    )
 
 
 @pytest.mark.parametrize("name", ["a2c-maze", "ddpg-wrapped", "sac-defaults", "dqn-image"])
@@ -228,6 +222,11 @@ def test_an_encoder_goes_to_onnx_only(tmp_path, space, encoder, reason):
     check(policy, path := tmp_path / "eye.onnx", observations)
     assert path.read_bytes() == policy.export(path)[0].read_bytes()
     assert_scripts(policy, observations)
+
+
+def test_an_encoder_and_a_memory_go_to_onnx_together(tmp_path):
+    policy, observations = trained(CAMERA, memory=4)
+    check(policy, tmp_path / "eye.onnx", observations)
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")

@@ -14,6 +14,7 @@ from rlnb.policy.actions import Actions, Choices
 from rlnb.policy.exploration import Categorical, Gaussian, Greedy, Head, Noisy, Squashed, groups
 from rlnb.policy.export.program import Program, Value
 from rlnb.policy.layers import FORWARD, Array
+from rlnb.policy.memory import remember
 from rlnb.policy.observations import Layout, Part
 from rlnb.policy.reading import leaves
 from rlnb.policy.spaces import ABSURD
@@ -53,15 +54,20 @@ def lower(policy: PolicySpec, inputs: Sequence[Value] = ()) -> Program:
     if vectors:
         x = np.concatenate([vector for vector, _ in vectors])
         seen.insert(0, (policy.scaling.apply(x) if policy.scaling else x).astype(np.float32))
-    outputs, memory = _network(policy, np.concatenate(seen))
-    action = _legal(BEST[type(policy.head)](outputs, policy.actions), policy.actions)
+    blank = policy.blank_memory(1)
+    before: Array = None if blank is None else Value.input("memory", blank.size, blank.dtype)
+    outputs, remembered = _network(policy, np.concatenate(seen), before)
+    choices = BEST[type(policy.head)](outputs, policy.actions)
+    action = _legal(choices, policy.actions)
 
     # Limits and argmax would turn a NaN into some legal action, and hide it.
     checks = [*(check for _, check in vectors), (abs(outputs) < np.inf).all()]
     usable: Array = np.concatenate(checks).all()
     command: Array = np.where(usable, action, np.nan)
-    kept: Array = memory and np.where(usable, memory[1], memory[0])
-    return Program(command.step, kept.step if memory else None, _array_names(policy))
+    if policy.memory:
+        after = np.concatenate([policy.actions.encode(choices), *remembered])
+        kept: Array = np.where(usable, after, before)
+    return Program(command.step, kept.step if policy.memory else None, _array_names(policy))
 
 
 def _read(part: Part, value: Array, precision: Any) -> tuple[Array, Array]:
@@ -75,13 +81,18 @@ def _read(part: Part, value: Array, precision: Any) -> tuple[Array, Array]:
     return hot, hot.sum() == len(part.counts)
 
 
-def _network(policy: PolicySpec, x: Array) -> tuple[Array, tuple[Array, Array] | None]:
-    """The outputs, and for a network with memory its input "memory" and that one's next value."""
+def _network(policy: PolicySpec, x: Array, memory: Array) -> tuple[Array, tuple[Array, ...]]:
+    """The outputs, and for a network with memory the LSTM's output and cells."""
+    lstm, remembered = policy.memory, tuple[Array, ...]()
     if policy.encoder:
-        x = x.then("encoder", len(policy.layers[0].weights))
+        width = len(lstm.biases) // 4 if lstm else 0
+        x = x.then("encoder", len(policy.layers[0].weights) - width)
+    if lstm:
+        remembered = remember(lstm, x, memory)
+        x = np.concatenate([x, remembered[0]])
     for kind, weights, biases in policy.layers:
         x = FORWARD[kind](x, weights, biases)
-    return x, None
+    return x, remembered
 
 
 def _legal(choices: Array, actions: Actions) -> Array:
@@ -103,5 +114,6 @@ def _legal(choices: Array, actions: Actions) -> Array:
 def _array_names(policy: PolicySpec) -> dict[int, str]:
     owners = {f"layer_{number}": layer._asdict() for number, layer in enumerate(policy.layers)}
     owners |= {"scaling": vars(policy.scaling) if policy.scaling else {}}
+    owners |= {"memory": policy.memory._asdict() if policy.memory else {}}
     owners |= {"action": vars(policy.actions)}
     return {id(x): f"{owner}_{name}" for owner, held in owners.items() for name, x in held.items()}

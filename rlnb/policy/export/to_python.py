@@ -57,7 +57,7 @@ def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
     module = _MODULE.format(
         parts=", ".join(f"_flat({part.name}, {part.shape})" for part in in_order(policy.layout)),
         result="int(action.item())" if is_int else array,
-        forget="\n    memory[:] = 0" if program.memory else "",
+        forget="\n    memory[:] = 0\n\n\nact.reset = reset" if program.memory else "",
     )
     lines = text.comment("#", header(policy, "Call act(observation).", "act raises ValueError."))
     lines.append(module)
