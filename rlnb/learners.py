@@ -8,7 +8,7 @@ from rlnb.algorithms.on_policy import OnPolicyLearner
 from rlnb.algorithms.ppo import PPOLearner
 from rlnb.algorithms.sac import SACLearner
 from rlnb.algorithms.td3 import TD3Learner
-from rlnb.policy.exploration import Categorical, Gaussian, Greedy, Noisy, Squashed
+from rlnb.policy.exploration import Categorical, Gaussian, Greedy, Hybrid, Noisy, Squashed
 
 __all__ = [
     "A2CLearner",
@@ -17,6 +17,7 @@ __all__ = [
     "DQNLearner",
     "Gaussian",
     "Greedy",
+    "Hybrid",
     "Noisy",
     "OffPolicyLearner",
     "OnPolicyLearner",

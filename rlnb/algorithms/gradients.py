@@ -24,8 +24,8 @@ from rlnb.algorithms.ppo import PPOLearner
 from rlnb.algorithms.sac import SACLearner
 from rlnb.algorithms.tape import Tape, can_tape
 from rlnb.algorithms.td3 import TD3Learner
-from rlnb.policy.actions import Choices
-from rlnb.policy.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS, groups
+from rlnb.policy.actions import Choices, Mixed, groups
+from rlnb.policy.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS
 from rlnb.policy.layers import Array
 
 
@@ -222,10 +222,11 @@ _WRITTEN: dict[type, Any] = {
 
 
 def gradients_for(learner: BaseLearner[Any]) -> dict[str, Gradient]:
-    """A written-out gradient for each loss. None for a subclass, or for a layer that has none."""
+    """A written-out gradient for each loss. None for a subclass, mixed actions or other layers."""
     modules = (inner for each in learner._optimizers.values() for inner in each.module.modules())
     networks = (module for module in modules if isinstance(module, Network))
-    if type(learner) not in _WRITTEN or not all(map(can_tape, networks)):
+    is_plain = type(learner) in _WRITTEN and not isinstance(learner._actions, Mixed)
+    if not (is_plain and all(map(can_tape, networks))):
         return {}
     for name in learner._trained_by.keys() - set(learner._memory_ignores):
         for module in learner._optimizers[name].module.modules():

@@ -14,9 +14,9 @@ from rlnb.algorithms.learner import BaseLearner, Loss
 from rlnb.algorithms.memory import ages, in_rollout, shuffled_sequences
 from rlnb.algorithms.returns import advantages, explained_variance
 from rlnb.algorithms.settings import OnPolicy
-from rlnb.policy.actions import Choices
+from rlnb.policy.actions import groups
 from rlnb.policy.experience import Experience, flat
-from rlnb.policy.exploration import LOG_ROOT_2PI, Categorical, Gaussian, Head, groups
+from rlnb.policy.exploration import LOG_ROOT_2PI, Categorical, Gaussian, Head, Hybrid
 
 Settings = TypeVar("Settings", bound=OnPolicy)
 
@@ -35,10 +35,9 @@ class OnPolicyLearner(BaseLearner[Settings]):
     _explained = 0.0  # of the variance of the last rollout's returns
 
     def build_networks(self) -> None:
-        if isinstance(self._actions, Choices):
-            actor = self.make_network(sum(self._actions.counts))
-        else:
-            actor = self.make_network(size := self._actions.size)
+        size = self._actions.size - len(self._actions.counts)  # of the continuous elements
+        actor = self.make_network(sum(self._actions.counts) + size)
+        if size:
             actor.log_std = nn.Parameter(torch.full((size,), self.settings.log_std_init))
         self.actor = self.add_network("actor", actor.orthogonal(last_gain=0.01))
         critic = self.make_network(1, hidden=self.settings.critic_hidden)
@@ -46,16 +45,16 @@ class OnPolicyLearner(BaseLearner[Settings]):
 
     def log_probs(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probabilities under the actor, and its entropies; each (batch,)."""
-        outputs = self.actor(observations)
-        if not isinstance(self._actions, Choices):
+        outputs, counts = self.actor(observations), self._actions.counts
+        logs = [outputs[:, group].log_softmax(dim=1) for group in groups(counts)]
+        chosen = [log.gather(1, actions[:, [i]].long()) for i, log in enumerate(logs)]
+        entropies = [-log.exp() * log for log in logs]
+        if len(counts) < self._actions.size:
             log_std = self.actor.get_parameter("log_std")
-            z = (actions - outputs) / log_std.exp()
-            entropy = (log_std + LOG_ROOT_2PI + 0.5).sum().expand(len(outputs))
-            return (-0.5 * z**2 - log_std - LOG_ROOT_2PI).sum(dim=1), entropy
-        logs = [outputs[:, group].log_softmax(dim=1) for group in groups(self._actions.counts)]
-        chosen = [log.gather(1, actions[:, [i]]) for i, log in enumerate(logs)]
-        every = torch.cat(logs, dim=1)
-        return torch.cat(chosen, dim=1).sum(dim=1), -(every.exp() * every).sum(dim=1)
+            z = (actions[:, len(counts) :] - outputs[:, sum(counts) :]) / log_std.exp()
+            chosen.append(-0.5 * z**2 - log_std - LOG_ROOT_2PI)
+            entropies.append((log_std + LOG_ROOT_2PI + 0.5).expand_as(z))
+        return torch.cat(chosen, dim=1).sum(dim=1), torch.cat(entropies, dim=1).sum(dim=1)
 
     def actor_loss(self, batch: Batch) -> Loss:
         """The loss for `self.actor`, and numbers for `run.updates`."""
@@ -72,9 +71,10 @@ class OnPolicyLearner(BaseLearner[Settings]):
         self._finish_update(batch)
 
     def exploration_head(self) -> Head:
-        if isinstance(self._actions, Choices):
-            return Categorical(self._actions.counts)
-        return Gaussian(tuple(self.actor.get_parameter("log_std").tolist()))
+        if len(counts := self._actions.counts) == self._actions.size:
+            return Categorical(counts)
+        log_std = tuple(self.actor.get_parameter("log_std").tolist())
+        return Hybrid(counts, log_std) if counts else Gaussian(log_std)
 
     def state_values(self, observations: Tensor) -> Tensor:
         values: Tensor = self.critic(observations)[:, 0]

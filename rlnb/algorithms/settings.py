@@ -206,6 +206,8 @@ def _check_declared(kind: type[Algorithm]) -> None:
 class OnPolicy(Algorithm):
     """The settings of any algorithm that learns from a fresh rollout and then throws it away."""
 
+    action_spaces = (*Algorithm.action_spaces, spaces.Dict, spaces.Tuple)
+
     activation: str = "tanh"
     max_grad_norm: float | None = 0.5
     n_steps: int = setting(default=128, check=count, help="Steps of each environment in a rollout.")

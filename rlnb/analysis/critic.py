@@ -11,7 +11,7 @@ from rlnb.algorithms.core import Task
 from rlnb.algorithms.factory import make_learner
 from rlnb.algorithms.settings import Algorithm
 from rlnb.config.run import RunConfig
-from rlnb.policy.actions import Choices
+from rlnb.policy.actions import Choices, Mixed
 from rlnb.policy.spaces import build, check_sane
 from rlnb.store.checkpoints import Checkpoint, Checkpoints, Damaged
 from rlnb.store.folder import RunFolder
@@ -45,13 +45,15 @@ class Critic:
         """
         batch = self._policy.layout.unbatch(observation)
         rows = self._policy.layout.rows([observation] if batch is None else batch)
-        choices = None if action is None else self._choices(np.asarray(action), len(rows))
+        choices = None if action is None else self._choices(action, len(rows))
         values = self._learner.estimate_returns(rows, choices)
         return float(values[0]) if batch is None else values
 
-    def _choices(self, actions: np.ndarray, count: int) -> np.ndarray:
+    def _choices(self, action: Any, count: int) -> np.ndarray:
         space, legal = self._policy.action_space, self._policy.actions
-        check_sane(actions, "action")
+        if isinstance(legal, Mixed):
+            raise ValueError("This run's critic takes no actions. Leave the action out.")
+        check_sane(actions := np.asarray(action), "action")
         if actions.size == legal.size:
             actions = np.tile(actions.ravel(), (count, 1))
         if actions.size != count * legal.size or len(actions) != count:

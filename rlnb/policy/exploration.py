@@ -6,11 +6,10 @@ function treats each row by itself, and so gives the same bits for any batch.
 
 import math
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
 
 import numpy as np
 
-from rlnb.policy.actions import Actions, Choices, Ranges
+from rlnb.policy.actions import Actions, groups
 
 Arrays = dict[str, np.ndarray]
 
@@ -19,15 +18,10 @@ LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 PERSISTENCE = 0.9  # the correlation of one drifting random action with the next
 
 
-def groups(counts: tuple[int, ...]) -> list[slice]:
-    """Where each choice's logits lie among the outputs."""
-    return [slice(*ends) for ends in pairwise(accumulate(counts, initial=0))]
-
-
 class Head:
     def width(self, actions: Actions) -> int | None:
         """How many outputs it takes for these actions, or None if it cannot choose them."""
-        return actions.size if isinstance(actions, Ranges) else None
+        return None if actions.counts else actions.size
 
     def initial_state(self, copies: int, size: int) -> Arrays:
         """What it remembers for each copy within an episode. A reset sets that to zero."""
@@ -59,7 +53,7 @@ class Categorical(Head):
     counts: tuple[int, ...]  # how many values each element of the action has
 
     def width(self, actions: Actions) -> int | None:
-        fits = isinstance(actions, Choices) and actions.counts == tuple(self.counts)
+        fits = actions.counts == tuple(self.counts) and len(self.counts) == actions.size
         return sum(self.counts) if fits else None
 
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
@@ -104,6 +98,36 @@ class Gaussian(Head):
 
 
 @dataclass(frozen=True)
+class Hybrid(Head):
+    """Discrete and continuous elements together. The outputs are the logits, and then the means."""
+
+    counts: tuple[int, ...]
+    log_std: tuple[float, ...]
+
+    def width(self, actions: Actions) -> int | None:
+        size = len(self.counts) + len(self.log_std)
+        fits = actions.counts == tuple(self.counts) and actions.size == size
+        return sum(self.counts) + len(self.log_std) if fits else None
+
+    def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
+        gumbel = Categorical(self.counts).noise(rng, steps, len(self.counts))
+        return np.hstack([gumbel, Gaussian(self.log_std).noise(rng, steps, len(self.log_std))])
+
+    def best(self, outputs: np.ndarray) -> np.ndarray:
+        logits, means = np.hsplit(outputs, [sum(self.counts)])
+        return np.hstack([Categorical(self.counts).best(logits), means], dtype=np.float32)
+
+    def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
+        return self.best(outputs + noise)
+
+    def extras(self, outputs: np.ndarray, choices: np.ndarray) -> Arrays:
+        logits, means = np.hsplit(outputs, [sum(self.counts)])
+        indices, values = np.hsplit(choices, [len(self.counts)])
+        discrete = Categorical(self.counts).extras(logits, indices.astype(np.int64))["log_probs"]
+        return {"log_probs": discrete + Gaussian(self.log_std).extras(means, values)["log_probs"]}
+
+
+@dataclass(frozen=True)
 class _WarmsUp(Head):
     uniform: bool = field(default=False, kw_only=True)  # spread choices between the limits
     drifts: bool = field(default=False, kw_only=True)  # and keep each near the one before
@@ -133,7 +157,7 @@ class Squashed(_WarmsUp):
     """Continuous actions, the tanh of a Gaussian. The outputs are means, then log deviations."""
 
     def width(self, actions: Actions) -> int | None:
-        return 2 * actions.size if isinstance(actions, Ranges) else None
+        return None if actions.counts else 2 * actions.size
 
     def best(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(np.tanh(outputs[:, : outputs.shape[1] // 2].copy()))
@@ -175,7 +199,7 @@ class Greedy(Head):
     epsilon: float
 
     def width(self, actions: Actions) -> int | None:
-        return actions.counts[0] if isinstance(actions, Choices) and actions.size == 1 else None
+        return actions.counts[0] if len(actions.counts) == actions.size == 1 else None
 
     def at_random(self, drifts: bool = False) -> Head:
         return Greedy(1.0)
@@ -192,5 +216,5 @@ class Greedy(Head):
 
 
 HEADS: dict[str, type[Head]] = {
-    head.__name__: head for head in (Categorical, Gaussian, Squashed, Noisy, Greedy)
+    head.__name__: head for head in (Categorical, Gaussian, Hybrid, Squashed, Noisy, Greedy)
 }

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlnb.policy.reading import Reading, leaves, reading_for
+from rlnb.policy.reading import Reading, leaves, nested, reading_for
 from rlnb.policy.spaces import ABSURD, Space, Unfit, check_sane
 
 CLIP = 10.0  # a normalised observation stays within this many standard deviations
@@ -212,16 +212,7 @@ class Layout:
 
     def nest(self, value_of: Callable[[Part], Any]) -> Any:
         """A value for each part, in the dicts and tuples of the space."""
-        values = {part.path: value_of(part) for part in self.parts}
-
-        def gather(space: Space, path: tuple[Any, ...]) -> Any:
-            if isinstance(space, spaces.Dict):
-                return {key: gather(part, (*path, key)) for key, part in space.items()}
-            if isinstance(space, spaces.Tuple):
-                return tuple(gather(part, (*path, i)) for i, part in enumerate(space.spaces))
-            return values[path]
-
-        return gather(self.space, ())
+        return nested(self.space, {part.path: value_of(part) for part in self.parts})
 
     def decode(self, rows: np.ndarray) -> Any:
         """Rows as observations again, each array with a leading axis over the rows."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from rlnb._legacy.formats import pickled_policy
 from rlnb.policy import file
+from rlnb.policy.actions import Mixed
 from rlnb.policy.actor import act_once
 from rlnb.policy.export import FORMATS, export
 from rlnb.policy.layers import Layer
@@ -65,7 +66,7 @@ class Policy:
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = True,
-    ) -> tuple[np.ndarray, Any]:
+    ) -> tuple[Any, Any]:
         """Stable-Baselines3's way of asking: one observation or a batch gives (actions, state).
 
         For a policy with memory, pass the `state` that the last call returned, or None at first.
@@ -75,7 +76,10 @@ class Policy:
         observations = [observation] if batch is None else batch
         memory = self._carried_over(state, episode_start, len(observations))
         actions = act_once(self.spec, observations, rng, memory)
-        return actions[0] if batch is None else actions, state if memory is None else memory
+        state = state if memory is None else memory
+        if isinstance(mixed := self.spec.actions, Mixed):
+            return mixed.each(actions)[0] if batch is None else mixed.nest(actions), state
+        return actions[0] if batch is None else actions, state
 
     def _carried_over(self, state: Any, episode_start: Any, count: int) -> np.ndarray | None:
         if (memory := self.spec.blank_memory(count)) is None or state is None:

@@ -1,6 +1,6 @@
 """How a space's observations are read: at what precision, and which arrays are pictures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,15 @@ def leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
             yield from leaves(part, (*path, key))
     else:
         yield path, space
+
+
+def nested(space: Space, values: Mapping[tuple[Any, ...], Any], path: tuple[Any, ...] = ()) -> Any:
+    """The reverse of `leaves`: values by their keys, in the dicts and tuples of the space."""
+    if isinstance(space, spaces.Dict):
+        return {key: nested(part, values, (*path, key)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nested(part, values, (*path, i)) for i, part in enumerate(space.spaces))
+    return values[path]
 
 
 def _channel_axis(shape: tuple[int, ...]) -> str:

@@ -66,8 +66,8 @@ def describe(space: Space, name: str = "the space") -> Description:
     kind = f"{type(space).__module__}.{type(space).__name__}"
     raise Unfit(
         f"{name} is {space!r} ({kind}), which rlnb cannot use.",
-        "Use gymnasium.spaces' Box, Discrete, MultiDiscrete or MultiBinary, or for observations "
-        "a Dict or Tuple of those.",
+        "Use gymnasium.spaces' Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
+        "of those.",
         name,
     )
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlnb.policy.actions import Ranges
+from rlnb.policy.actions import Mixed, Ranges, groups
 from rlnb.policy.encoders import restore
-from rlnb.policy.exploration import Gaussian, groups
+from rlnb.policy.exploration import Gaussian
 from rlnb.policy.observations import Part
 from rlnb.policy.spec import PolicySpec
 from rlnb.policy.torch_layers import from_layers
@@ -18,10 +18,11 @@ from rlnb.policy.torch_layers import from_layers
 class TorchPolicy(nn.Module):
     def __init__(self, policy: PolicySpec) -> None:
         super().__init__()
-        if policy.memory:
+        if policy.memory or isinstance(policy.actions, Mixed):
+            what = "memory" if policy.memory else "a Dict or Tuple of actions"
             raise ValueError(
-                "A policy with memory is no function of the observation alone, so it has no such "
-                'module. policy.export("policy.onnx") takes and returns the state.'
+                f"A policy with {what} has no torch module, which maps observations to one tensor. "
+                'policy.export("policy.onnx") gives a graph for other frameworks.'
             )
         self.layout, self.actions = policy.layout, policy.actions
         self.precision = getattr(torch, self.layout.reading.precision)

@@ -34,7 +34,8 @@ class Episode:
         info: The last step's.
         observations: `length + 1` of them, from the reset's to the last. An array, or for Dict
             and Tuple spaces the same nest of arrays.
-        actions, rewards: `length` of each, as the environment got and gave them.
+        actions, rewards: `length` of each, as the environment got and gave them. Dict and
+            Tuple actions are stacked part by part.
     """
 
     env: Any
@@ -43,7 +44,7 @@ class Episode:
     terminated: bool
     info: dict[str, Any]
     observations: Any
-    actions: np.ndarray
+    actions: Any
     rewards: np.ndarray
 
 

@@ -138,7 +138,8 @@ class Recorder:
         if not self._ends:
             return
         observations = _stack(self._observations, self._env.observation_space)
-        arrays = observations, np.array(self._actions), np.array(self._rewards)
+        actions = _stack(self._actions, self._env.action_space)
+        arrays = observations, actions, np.array(self._rewards)
         episode = Episode(self._inner, self.reward, self.length, terminated, info, *arrays)
         for hook in self._ends:
             returned = hook(episode)

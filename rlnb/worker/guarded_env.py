@@ -1,5 +1,6 @@
 """One environment under guard: whatever leaves here is finite, of the right shape and a copy."""
 
+import copy
 import hashlib
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from rlnb.policy.actions import flattened
 from rlnb.policy.actor import Actor
 from rlnb.policy.exploration import Gaussian
 from rlnb.policy.observations import Layout
@@ -98,7 +100,7 @@ class GuardedEnv:
         self._step += 1
         self._actions.append(action)
         self._activity.note(_STEP, self.index, self.episode, self._step)
-        result = self.env.step(action if type(action) is int else action.copy())
+        result = self.env.step(action if type(action) is int else _copy(action))
         if type(result) is not tuple or len(result) != 5:
             _check_step(result)
         observation, reward, terminated, truncated, info = result
@@ -175,9 +177,9 @@ class GuardedEnv:
             episode=self.episode,
             step=self._step,
             observations=tuple(map(self._show_row, self._rows)),
-            actions=tuple(_show(action) for action in list(self._actions)[-_SHOWN:]),
+            actions=tuple(_show(flattened(action)) for action in list(self._actions)[-_SHOWN:]),
             seed=self._seed,
-            episode_actions=tuple(np.asarray(a).tolist() for a in self._actions) if whole else None,
+            episode_actions=tuple(flattened(a).tolist() for a in self._actions) if whole else None,
         )
 
     def _show_row(self, row: np.ndarray) -> str:
@@ -245,6 +247,10 @@ def _as_flag(value: Any, name: str) -> bool:
             name,
         )
     return bool(value)
+
+
+def _copy(action: Any) -> Any:
+    return action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
 
 
 def _is_info(info: Any) -> bool:

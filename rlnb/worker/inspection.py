@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_reset_options, check_reset_seed_determinism
 
-from rlnb.policy.actions import Ranges, actions_of
+from rlnb.policy.actions import actions_of
 from rlnb.policy.observations import Layout
 from rlnb.stats.recorder import unknown_track
 from rlnb.store.failure import Failure
@@ -67,20 +67,15 @@ class _Play:
 def random_legal(space: Any, seed: int = 0) -> Iterator[Any]:
     actions, rng = actions_of(space), np.random.default_rng(seed)
     while True:
-        choices = (
-            rng.uniform(-1, 1, actions.size)
-            if isinstance(actions, Ranges)
-            else rng.integers(actions.counts)
-        )
+        rest = rng.uniform(-1, 1, actions.size - len(actions.counts))
+        choices = np.hstack([rng.integers(np.array(actions.counts, int)), rest])
         yield actions.each(actions.legal(choices[None]))[0]
 
 
 def _extremes(space: Any) -> dict[str, Any]:
     actions = actions_of(space)
-    if isinstance(actions, Ranges):
-        low, high = np.full(actions.size, -3.0), np.full(actions.size, 3.0)  # clipped to limits
-    else:
-        low, high = np.zeros(actions.size, int), np.array(actions.counts) - 1
+    low, high = np.full(actions.size, -3.0), np.full(actions.size, 3.0)  # clipped to limits
+    low[: len(actions.counts)], high[: len(actions.counts)] = 0, np.array(actions.counts) - 1
     corners = {"lowest": low, "highest": high, "middle": (low + high) // 2}
     if actions.size > 1:
         odd = np.arange(actions.size) % 2 == 1

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlnb._util.version import VERSION
-from rlnb.policy.actions import Ranges, actions_of
+from rlnb.policy.actions import Choices, Ranges, actions_of
 from rlnb.policy.export.lowering import in_order
 from rlnb.policy.labels import Labels, element_names
 from rlnb.policy.observations import Part
@@ -59,7 +59,8 @@ def commanded(policy: PolicySpec) -> list[Signal]:
     """The elements of the action. With `action_choices`, the names go to what is `chosen`."""
     labels = policy.labels
     names = () if labels.action_choices else labels.action_names
-    return _signals(policy.action_space, "action", names, labels)
+    parts = ((".".join(map(str, ("action", *path))), x) for path, x in leaves(policy.action_space))
+    return [signal for stem, space in parts for signal in _signals(space, stem, names, labels)]
 
 
 def _signals(space: Space, stem: str, names: tuple[str, ...], labels: Labels) -> list[Signal]:
@@ -67,6 +68,7 @@ def _signals(space: Space, stem: str, names: tuple[str, ...], labels: Labels) ->
     if isinstance(values, Ranges):
         lows, highs = values.low, values.high
     else:
+        assert isinstance(values, Choices)
         lows, highs = values.starts, values.starts + np.array(values.counts) - 1
     rows = zip(names or element_names(stem, values.shape), lows, highs, strict=True)
     is_whole = values.dtype.kind != "f"

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rlnb.policy.actions import Actions, Choices
-from rlnb.policy.exploration import Categorical, Gaussian, Greedy, Head, Noisy, Squashed, groups
+from rlnb.policy.actions import Actions, Choices, Mixed, groups
+from rlnb.policy.exploration import Categorical, Gaussian, Greedy, Head, Hybrid, Noisy, Squashed
 from rlnb.policy.export.program import Program, Value
 from rlnb.policy.layers import FORWARD, Array
 from rlnb.policy.memory import remember
@@ -21,7 +21,7 @@ from rlnb.policy.spaces import ABSURD
 from rlnb.policy.spec import PolicySpec
 
 
-def _largest(outputs: Array, actions: Choices) -> Array:
+def _largest(outputs: Array, actions: Actions) -> Array:
     return np.concatenate([outputs[:, group].argmax() for group in groups(actions.counts)])
 
 
@@ -29,6 +29,9 @@ def _largest(outputs: Array, actions: Choices) -> Array:
 BEST: dict[type[Head], Callable[[Array, Any], Array]] = {
     Categorical: _largest,
     Greedy: _largest,
+    Hybrid: lambda outputs, actions: np.concatenate(
+        [_largest(outputs, actions), outputs[:, sum(actions.counts) :]]
+    ),
     Gaussian: lambda outputs, _: outputs,
     Squashed: lambda outputs, actions: np.tanh(outputs[:, : actions.size]),
     Noisy: lambda outputs, _: np.tanh(outputs),
@@ -97,6 +100,8 @@ def _network(policy: PolicySpec, x: Array, memory: Array) -> tuple[Array, tuple[
 
 def _legal(choices: Array, actions: Actions) -> Array:
     """As `actions.legal`, but in float64 whatever the space's dtype."""
+    if isinstance(actions, Mixed):
+        return np.concatenate([_legal(choices[:, p.chosen], p.actions) for p in actions.pieces])
     if isinstance(actions, Choices):
         return choices + actions.starts if actions.starts.any() else choices
     values = actions.centre + actions.radius * choices

@@ -4,10 +4,13 @@ from pathlib import Path
 
 from gymnasium import spaces
 
+from rlnb.policy.actions import Actions, Mixed
 from rlnb.policy.export import text
 from rlnb.policy.export.interface import header
 from rlnb.policy.export.lowering import in_order, lower
 from rlnb.policy.export.program import Step
+from rlnb.policy.reading import leaves, nested
+from rlnb.policy.spaces import Space
 from rlnb.policy.spec import PolicySpec
 
 # Any other step is the NumPy function of its name.
@@ -43,7 +46,7 @@ def _calculate(observation):'''
 
 
 def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
-    program, actions = lower(policy), policy.actions
+    program = lower(policy)
     variables = text.variables(program)
     names = variables | {step: name.upper() for step, name in program.constants.items()}
 
@@ -52,11 +55,9 @@ def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
             return text.numbers(step.detail, _WORDS)[0]
         return step.detail if step.op == "input" else names.get(step)
 
-    is_int = isinstance(policy.action_space, spaces.Discrete)
-    array = f"action.astype(np.{actions.dtype}).reshape({actions.shape})"
     module = _MODULE.format(
         parts=", ".join(f"_flat({part.name}, {part.shape})" for part in in_order(policy.layout)),
-        result="int(action.item())" if is_int else array,
+        result=_result(policy.actions, policy.action_space),
         forget="\n    memory[:] = 0\n\n\nact.reset = reset" if program.memory else "",
     )
     lines = text.comment("#", header(policy, "Call act(observation).", "act raises ValueError."))
@@ -72,6 +73,24 @@ def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
         numbers = text.wrapped(text.numbers(step.detail, _WORDS))
         lines += [f"{names[step]} = np.array([", *numbers, f"], np.{step.dtype}){shape}"]
     return {path: text.encode(lines)}
+
+
+class _Source(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _result(actions: Actions, space: Space, flat: str = "action") -> str:
+    """The expression that gives the flat action the form of its space."""
+    if isinstance(actions, Mixed):
+        parts = {
+            path: _Source(_result(each, leaf, f"action[{place.start}:{place.stop}]"))
+            for (path, each, _, place), (_, leaf) in zip(actions.pieces, leaves(space), strict=True)
+        }
+        return repr(nested(space, parts))
+    if isinstance(space, spaces.Discrete):
+        return f"int({flat}.item())"
+    return f"{flat}.astype(np.{actions.dtype}).reshape({actions.shape})"
 
 
 def _template(step: Step) -> str:
