@@ -88,11 +88,11 @@ def _add_training_options(parser: argparse.ArgumentParser, resuming: bool) -> No
             continue
         default = "" if resuming or option.default is None else f" Default: {option.default}."
         text = (flag.help or option.help) + (" May be repeated." if flag.repeated else default)
+        valued: Any = {"metavar": flag.form, "action": "append" if flag.repeated else "store"}
         parser.add_argument(
             flag.name or f"--{name.replace('_', '-')}",
             dest=name,
-            metavar=flag.form,
-            action="append" if flag.repeated else "store",
+            **({"action": "store_const", "const": "True"} if flag.form == "SWITCH" else valued),
             help=text.replace("`", "").replace("%", "%%"),
         )
     parser.add_argument("--detach", action="store_true", help="return at once; the run goes on")
@@ -226,6 +226,7 @@ def _imported(text: str) -> Any:
 # How to parse each form of value that an option's `Flag` can have.
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "VALUE": _value,
+    "SWITCH": literal,
     "NAME": str,
     "NAME=VALUE": _assignment,
     "MODULE:NAME": _imported,

@@ -29,6 +29,7 @@ class Task:
     seed: int
     device: str = "cpu"
     stale: bool = False  # whether experience may come from an older policy
+    masks: bool = False  # whether each observation comes with an action mask
     format: int = 2  # of the run's folder when it began; it goes on reading and scaling as then
     warn: Callable[[str], None] = warnings.warn  # passes a warning on to the user
 

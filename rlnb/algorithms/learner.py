@@ -20,7 +20,7 @@ from rlnb.algorithms.memory import Memory, Sequences
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.optimizer import Module, Optimizer, Target
-from rlnb.algorithms.settings import Algorithm, layout_for
+from rlnb.algorithms.settings import Algorithm, layout_for, masked_counts
 from rlnb.algorithms.state import SavedState, to_array
 from rlnb.policy import encoders, layers, torch_layers
 from rlnb.policy.actions import actions_of
@@ -46,7 +46,8 @@ class BaseLearner(Generic[Settings]):
 
     def __init__(self, settings: Settings, task: Task) -> None:
         self._task = task
-        self._layout = layout_for(settings, task.observation_space, task.format)
+        masked = masked_counts(task.action_space, task.masks)
+        self._layout = layout_for(settings, task.observation_space, task.format, masked)
         self._actions = actions_of(task.action_space)
         self.settings, self.action_space = settings, task.action_space
         self.observation_size, self.action_size = self._layout.width, self._actions.size
@@ -70,7 +71,13 @@ class BaseLearner(Generic[Settings]):
             self._recurrent = Memory(self._layout, self._encoder, self._actions, settings.memory)
             self._add_optimizer("memory", self._recurrent)
             self.observation_size = self._recurrent.features
+        self.observation_size += sum(masked)
         self.build_networks()
+        if masked:
+            policy = self._policy_network()
+            copies = [each.module for each in self._target_networks if each.source.module is policy]
+            for network in (policy, *copies):
+                network.obeys_mask = True
 
     # What a subclass defines
 
@@ -116,6 +123,7 @@ class BaseLearner(Generic[Settings]):
         )
         sizes = [features + extra, *(settings.hidden if hidden is None else hidden), int(outputs)]
         network = Network(encoder, layers.mlp(sizes, settings.activation, settings.layer_norm))
+        network.mask_size = sum(self._layout.masked)
         network.unit = (lambda: self._unit) if gives_values else None
         return network
 

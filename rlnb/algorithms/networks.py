@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rlnb.policy import torch_layers
 from rlnb.policy.layers import Description
+from rlnb.policy.masks import FORBIDDEN
 
 
 class Network(nn.Module):
@@ -19,6 +20,9 @@ class Network(nn.Module):
         self.encoder, self.description = encoder, description
         self.layers = torch_layers.build(self.description)
         self.unit: Callable[[], float] | None = None  # what an output of 1 stands for
+        # Observations end with their action mask, which no network sees. The policy's obeys it, so
+        # that every loss and target does too.
+        self.mask_size, self.obeys_mask = 0, False
         self.pass_back: Callable[[Any], None] | None = (
             None  # takes a `Tape`'s gradient in the inputs
         )
@@ -34,9 +38,14 @@ class Network(nn.Module):
         return self
 
     def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
-        x: Tensor = self.encoder(observations)
+        size = self.mask_size
+        x: Tensor = self.encoder(observations[:, :-size] if size else observations)
         outputs: Tensor = self.layers(x if actions is None else torch.cat([x, actions], dim=1))
-        return outputs * self.unit() if self.unit else outputs
+        outputs = outputs * self.unit() if self.unit else outputs
+        if self.obeys_mask:
+            allowed = outputs[:, :size].masked_fill(observations[:, -size:] == 0, float(FORBIDDEN))
+            return torch.cat([allowed, outputs[:, size:]], dim=1)
+        return outputs
 
 
 class Critics(nn.ModuleList):

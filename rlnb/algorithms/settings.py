@@ -429,15 +429,30 @@ def steps_per_round(algorithm: Algorithm) -> int:
     return max(algorithm.n_steps, getattr(algorithm, "train_freq", 1))
 
 
-def layout_for(algorithm: Algorithm, space: Space, format: int = 2) -> Layout:
+def layout_for(
+    algorithm: Algorithm, space: Space, format: int = 2, masked: tuple[int, ...] = ()
+) -> Layout:
     """How the algorithm reads a space, in a run that began in the given format."""
     if format == 1:
-        layout = Layout(space, reading_of_format_1(space))
+        reading = reading_of_format_1(space)
     else:
-        layout = Layout(space, reading_for(space, algorithm.images, algorithm.encoder is not None))
+        reading = reading_for(space, algorithm.images, algorithm.encoder is not None)
+    layout = Layout(space, reading, masked)
     if getattr(algorithm, "hindsight", False):
         goal_columns(layout)
     return layout
+
+
+def masked_counts(action_space: Space, masks: bool) -> tuple[int, ...]:
+    """How many values each masked element of the action has."""
+    counts = actions_of(action_space).counts if masks else ()
+    if masks and not counts:
+        raise Unfit(
+            f"masks=True forbids discrete actions, but action_space is {action_space}.",
+            "Leave masks out, and keep continuous actions within their limits in step().",
+            "masks",
+        )
+    return counts
 
 
 def serving(action_space: Space) -> list[str]:

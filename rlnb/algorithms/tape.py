@@ -13,6 +13,7 @@ from torch import nn
 
 from rlnb.algorithms.networks import Network
 from rlnb.policy.layers import NORM_EPSILON, Array
+from rlnb.policy.masks import FORBIDDEN
 
 _ONE = np.ones((), np.float32)  # a Python number would be converted anew in each call
 _RELU_BACKWARD = torch.ops.aten.threshold_backward.grad_input  # one pass, where NumPy takes three
@@ -137,6 +138,8 @@ class Tape:
         """`observations` are (batch, features), as batches have them."""
         if len(observations) != self._size:
             self._allocate(len(observations))
+        if size := self._network.mask_size:
+            observations, allowed = observations[:, :-size], observations[:, -size:].T
         below = self._first
         below.inputs.values[: observations.shape[1]] = observations.T
         if actions is not None:
@@ -146,7 +149,8 @@ class Tape:
             for layer in linear.before:
                 layer.forward()
             below = linear
-        return np.dot(below.matrix, below.inputs.padded)
+        outputs = np.dot(below.matrix, below.inputs.padded)
+        return np.where(allowed, outputs, FORBIDDEN) if self._network.obeys_mask else outputs
 
     def backward(self, gradient: Array) -> None:
         """From the loss's gradient in the outputs to its gradient in the weights."""

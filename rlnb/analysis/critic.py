@@ -9,9 +9,10 @@ import torch
 from rlnb._util.processes import import_from
 from rlnb.algorithms.core import Task
 from rlnb.algorithms.factory import make_learner
-from rlnb.algorithms.settings import Algorithm
+from rlnb.algorithms.settings import Algorithm, OffPolicy
 from rlnb.config.run import RunConfig
 from rlnb.policy.actions import Choices, Mixed
+from rlnb.policy.masks import read_mask
 from rlnb.policy.spaces import build, check_sane
 from rlnb.store.checkpoints import Checkpoint, Checkpoints, Damaged
 from rlnb.store.folder import RunFolder
@@ -24,27 +25,37 @@ class Critic:
     agent with memory values each observation as the first of an episode.
     """
 
-    def __init__(self, algorithm: Algorithm, checkpoint: Checkpoint, format: int = 2) -> None:
+    def __init__(
+        self, algorithm: Algorithm, checkpoint: Checkpoint, format: int = 2, masks: bool = False
+    ) -> None:
         saved = checkpoint.values
         spaces: dict[str, Any] = {name: build(space) for name, space in saved["spaces"].items()}
-        task = Task(**spaces, steps=1, n_envs=1, seed=0, format=format)  # no room for replay
+        # With one step, there is no room for replay.
+        task = Task(**spaces, steps=1, n_envs=1, seed=0, format=format, masks=masks)
         with torch.random.fork_rng(devices=[]):  # the caller's random stream must not move
             self._learner = make_learner(algorithm, task)
             self._learner.restore_state(saved["learner"], checkpoint.arrays)
         self._policy = self._learner.policy_spec()
+        self._needs_mask = isinstance(algorithm, OffPolicy)
         self.steps: int = saved["status"]["steps"]
 
     def __repr__(self) -> str:
         return f"<Critic after {self.steps:,} steps>"
 
-    def __call__(self, observation: Any, action: Any = None) -> Any:
+    def __call__(self, observation: Any, action: Any = None, *, mask: Any = None) -> Any:
         """A number for one observation, or an array for a batch of them.
 
         Without an action it is the value of following the policy. With one, or one for each
-        observation, it is the value of taking that action first.
+        observation, it is the value of taking that action first. After training with masks, an
+        agent with replay needs the `mask`, or one for each observation, to know its best action.
         """
         batch = self._policy.layout.unbatch(observation)
         rows = self._policy.layout.rows([observation] if batch is None else batch)
+        if (layout := self._policy.layout).masked and action is None and self._needs_mask:
+            if mask is None:
+                raise ValueError("The value depends on which actions are allowed. Give mask=.")
+            masks = [mask] if batch is None else mask
+            layout.masks(rows)[:] = [read_mask(each, layout.masked) for each in masks]
         choices = None if action is None else self._choices(action, len(rows))
         values = self._learner.estimate_returns(rows, choices)
         return float(values[0]) if batch is None else values
@@ -78,7 +89,9 @@ def load_critic(folder: RunFolder) -> Critic:
     import_from(config.paths)
     for number in checkpoints.numbers():
         with suppress(Damaged):  # or just removed by a trainer that has written a newer one
-            return Critic(config.algorithm.load(), checkpoints.load(number), config.first_format)
+            return Critic(
+                config.algorithm.load(), checkpoints.load(number), config.first_format, config.masks
+            )
     raise RuntimeError(
         "The critic is kept in checkpoints, and this run's folder has no whole one. A run writes "
         "one every checkpoint_seconds, and when it is paused, stopped or finished."

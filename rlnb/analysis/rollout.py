@@ -65,12 +65,12 @@ def roll_out(
         capture()
 
     reset_controller(controller)
-    observation, ended = reset_env(env, seed, check_reset_options(reset_options))[0], False
+    (observation, info), ended = reset_env(env, seed, check_reset_options(reset_options)), False
     keep(observation)
     while not ended and len(actions) < max_steps:
-        action = action_from(controller, observation, env.action_space)
+        action = action_from(controller, observation, env, info)
         actions.append(_numbers(env.action_space, action))
-        observation, reward, terminated, truncated, _ = env.step(action)
+        observation, reward, terminated, truncated, info = env.step(action)
         rewards.append(np.asarray(reward, dtype=float).item())
         ended = bool(terminated or truncated)
         keep(observation)

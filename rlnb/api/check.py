@@ -11,7 +11,7 @@ from textwrap import indent
 from typing import Any
 
 from rlnb._util.wording import listing
-from rlnb.algorithms.settings import Algorithm, check_fit, layout_for
+from rlnb.algorithms.settings import Algorithm, check_fit, layout_for, masked_counts
 from rlnb.config.algorithm import as_algorithm
 from rlnb.config.run import RunConfig, new_config
 from rlnb.policy.actions import actions_of
@@ -121,7 +121,9 @@ def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator
         trials = [*TRIALS] if algorithm.normalize is True else [*TRIALS, raw_sizes]
         try:
             check_fit(algorithm, actions)
-            layout = layout_for(algorithm, observations)
+            layout = layout_for(
+                algorithm, observations, masked=masked_counts(actions, config.masks)
+            )
             ask(worker, "inspect", partial(read_as, layout))
             yield Finding("ok", _network(algorithm, layout))
             trials += [goal_rewards] * told.hindsight

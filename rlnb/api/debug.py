@@ -11,6 +11,7 @@ import numpy as np
 from rlnb._util.processes import import_from
 from rlnb.config.run import RunConfig
 from rlnb.policy.actions import actions_of
+from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Unfit
 from rlnb.store.failure import Failed, Failure
 from rlnb.store.folder import RunFolder
@@ -30,7 +31,7 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
             f"a bad value within the first {MOST_REPLAYED:,} steps of an episode; a crash or a "
             "hang would take this process with it. print(run.failures[-1]) shows what is known."
         )
-    config = RunConfig.read(store).for_workers()
+    config = (run := RunConfig.read(store)).for_workers()
     import_from(config.paths)
     try:
         config.register_ids(replace=False)
@@ -38,6 +39,9 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
         guarded = config.guarded_env(index, Activity(), index >= 0, failure.episode or 0)
     except Failed as failed:
         raise failed.__cause__ or failed from None
+    if run.masks:
+        counts = actions_of(guarded.env.action_space).counts
+        guarded.layout = Layout(guarded.layout.space, masked=counts)
     try:
         with _keeping_frame(getattr(guarded.env, "unwrapped", guarded.env)) as frames:
             steps = _play(guarded, failure.seed, failure.episode_actions)

@@ -191,6 +191,14 @@ class Options:
         flag=Flag("NAME=VALUE", "--reset-option", repeated=True),
         affects="result",
     )
+    masks: Option[bool] = Option(
+        False,
+        arguments.flag,
+        'Take only the discrete actions that `info["action_mask"]` or `env.action_masks()` allows.',
+        flag=Flag("SWITCH"),
+        fixed=True,
+        affects="result",
+    )
     steps: Option[int] = Option(
         100_000, count, "Environment steps in all, rounded up to a whole round.", affects="result"
     )

@@ -14,7 +14,7 @@ from rlnb.experiments.grouping import numbered
 from rlnb.stats.recorder import check_track
 from rlnb.store.code import name_of
 
-_OPTIONS = ("steps", "workers", "n_envs", "mode", "seed", "eval_every", "tensorboard")
+_OPTIONS = ("steps", "workers", "n_envs", "mode", "seed", "eval_every", "masks", "tensorboard")
 _TRACK = "Names from info or the environment. Add :sum, :mean, :min or :max to take every step."
 _RULES = {"never": None, "mean at least": "above", "mean at most": "below"}
 
@@ -88,6 +88,7 @@ def _option(name: str) -> form.Field:
         return form.Field(name, help, form.menu(["sync", "async"]))
     if name == "tensorboard":
         help = "Also write TensorBoard's event files into the run folder."
+    if name in ("masks", "tensorboard"):
         return form.Field(name, help, form.menu(["off", "on"]), lambda state: state == "on")
     default = option.default
     if name == "seed":  # a drawn seed would differ between "Show code" and "Train"

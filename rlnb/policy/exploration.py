@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from rlnb.policy.actions import Actions, groups
+from rlnb.policy.masks import FORBIDDEN
 
 Arrays = dict[str, np.ndarray]
 
@@ -212,6 +213,9 @@ class Greedy(Head):
 
     def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         any_action = (noise[:, 1:] * outputs.shape[1]).astype(np.int64)
+        if not (allowed := outputs > FORBIDDEN).all():
+            counted = allowed.cumsum(axis=1)
+            any_action = (counted > noise[:, 1:] * counted[:, -1:]).argmax(axis=1)[:, None]
         return np.where(noise[:, :1] < self.epsilon, any_action, self.best(outputs))
 
 

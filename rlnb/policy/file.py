@@ -41,6 +41,8 @@ def contents(policy: PolicySpec) -> tuple[dict[str, Any], Arrays]:
     for number, (_, weights, biases) in enumerate(policy.layers):
         if weights is not None:
             arrays |= {f"layers.{number}.weights": weights, f"layers.{number}.biases": biases}
+    if policy.layout.masked:
+        description["masks"] = True
     if memory := policy.memory:
         description["memory"] = layers.describe([memory])[0]
         arrays |= {"memory.weights": memory.weights, "memory.biases": memory.biases}
@@ -88,14 +90,19 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> PolicySpec:
     seen = spaces.build(description["observation_space"])
     read = description.get("reading") or reading_of_format_1(seen)._asdict()
     action_space = spaces.build(description["action_space"])
+    actions = actions_of(action_space)
     factory = arrays["encoder_pickle"].tobytes() if "encoder_pickle" in arrays else None
     return PolicySpec(
-        Layout(seen, Reading(read["precision"], tuple(read["channels"]))),
+        Layout(
+            seen,
+            Reading(read["precision"], tuple(read["channels"])),
+            actions.counts if description.get("masks") else (),
+        ),
         Scaling(**under("scaling.")) if under("scaling.") else None,
         Encoder(factory, under("encoder.")) if description["encoder"] else None,
         tuple(layer(*numbered) for numbered in enumerate(description["layers"])),
         HEADS[description["head"]](**_with_tuples(description["exploration"])),
-        actions_of(action_space),
+        actions,
         action_space,
         description["gamma"],
         Labels(**_with_tuples(description.get("labels", {}))),

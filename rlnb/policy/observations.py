@@ -2,7 +2,8 @@
 
 A row is floats, with discrete values one-hot. They are float64 if the space needs that, since a
 small signal on a large offset would not survive in float32 until it is scaled. If the space has
-images, the row is bytes instead: the floats first, then the pixels as they came.
+images, the row is bytes instead: the floats first, then the pixels as they came. With
+action masks, a row ends with the mask that goes with its observation, and so do a network's inputs.
 """
 
 import math
@@ -120,7 +121,11 @@ def _as_numbers(array: np.ndarray) -> np.ndarray:
 class Layout:
     """How the observations of one space become rows, and rows become a network's inputs."""
 
-    def __init__(self, space: Space, reading: Reading | None = None) -> None:
+    def __init__(
+        self, space: Space, reading: Reading | None = None, masked: tuple[int, ...] = ()
+    ) -> None:
+        """`masked` has the counts of the action's discrete elements, if rows carry their mask."""
+        self.masked = masked
         self.space, self.reading = space, reading or reading_for(space)
         self.precision = np.dtype(self.reading.precision).type
         self.parts: list[Part] = []
@@ -134,7 +139,8 @@ class Layout:
         self.row_dtype = np.dtype(np.uint8 if self.images else self.precision)
         self._float_bytes = self.floats * np.dtype(self.precision).itemsize
         self._shift = self._float_bytes - self.floats  # of an image in a row, against its place
-        self.row_size = self.width + self._shift if self.images else self.width
+        self._mask_start = self.width + self._shift if self.images else self.width
+        self.row_size = self._mask_start + sum(masked)
         self._plain = space.shape if isinstance(space, spaces.Box) and not self.images else None
 
     def empty(self, *shape: int) -> np.ndarray:
@@ -142,6 +148,9 @@ class Layout:
 
     def write(self, observation: Any, row: np.ndarray) -> None:
         """Copy an observation into `row`. Raises `Unfit` for a wrong shape or a wild value."""
+        if self.masked:
+            self.masks(row)[:] = 1
+            row = row[: self._mask_start]
         if (
             type(observation) is np.ndarray
             and observation.shape == self._plain
@@ -168,6 +177,10 @@ class Layout:
             self.write(observation, row)
         return rows
 
+    def masks(self, rows: np.ndarray) -> np.ndarray:
+        """A view of the rows' masks. Until it is filled in, a mask allows everything."""
+        return rows[..., self._mask_start :]
+
     def unbatch(self, observations: Any) -> list[Any] | None:
         """Each observation of a batch, or None if this is a single observation."""
         sample = np.asarray(self.parts[0].pick(observations))
@@ -181,7 +194,7 @@ class Layout:
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """Everything but the images, as floats."""
         if not self.images:
-            return rows
+            return rows[:, : self.floats] if self.masked else rows
         if not self.floats:
             return np.empty((len(rows), 0), self.precision)
         return np.ascontiguousarray(rows[:, : self._float_bytes]).view(self.precision)
@@ -192,9 +205,10 @@ class Layout:
         if scaling is not None:
             vectors = scaling.apply(vectors)
         vectors = vectors.astype(np.float32, copy=False)
-        if not self.images:
-            return vectors
-        return np.hstack([vectors, rows[:, self._float_bytes :] / np.float32(255)])
+        if self.images:
+            pixels = rows[:, self._float_bytes : self._mask_start] / np.float32(255)
+            vectors = np.hstack([vectors, pixels])
+        return np.hstack([vectors, self.masks(rows)], dtype=np.float32) if self.masked else vectors
 
     def columns(self, part: Part) -> np.ndarray:
         """Where a part lies in a row."""

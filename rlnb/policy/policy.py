@@ -15,6 +15,7 @@ from rlnb.policy.actions import Mixed
 from rlnb.policy.actor import act_once
 from rlnb.policy.export import FORMATS, export
 from rlnb.policy.layers import Layer
+from rlnb.policy.masks import read_mask
 from rlnb.policy.observations import Layout
 from rlnb.policy.reading import reading_of_format_1
 from rlnb.policy.spaces import Space
@@ -52,13 +53,24 @@ class Policy:
         """The space that its actions lie in."""
         return self.spec.action_space
 
+    @property
+    def takes_mask(self) -> bool:
+        """Whether it was trained with `masks=True`, and so needs a mask with each observation."""
+        return bool(self.spec.layout.masked)
+
     def __repr__(self) -> str:
         return f"<Policy from {self.observation_space} to {self.action_space}>"
 
-    def __call__(self, observation: Any, deterministic: bool = True) -> Any:
-        """The action for one observation. With `deterministic=False`, explore as in training."""
+    def __call__(self, observation: Any, deterministic: bool = True, *, mask: Any = None) -> Any:
+        """The action for one observation. With `deterministic=False`, explore as in training.
+
+        `mask` has a 1 for each discrete action that is allowed, and a 0 for the others.
+        """
+        masks = self._allowed(None if mask is None else [mask], 1)
         rng = None if deterministic else self._rng
-        return self.spec.actions.each(act_once(self.spec, [observation], rng, self._memory))[0]
+        return self.spec.actions.each(act_once(self.spec, [observation], rng, self._memory, masks))[
+            0
+        ]
 
     def predict(
         self,
@@ -66,20 +78,37 @@ class Policy:
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, Any]:
         """Stable-Baselines3's way of asking: one observation or a batch gives (actions, state).
 
         For a policy with memory, pass the `state` that the last call returned, or None at first.
-        `episode_start` says for which observations to clear it.
+        `episode_start` says for which observations to clear it. `action_masks` has a mask for each.
         """
         batch, rng = self.spec.layout.unbatch(observation), None if deterministic else self._rng
         observations = [observation] if batch is None else batch
         memory = self._carried_over(state, episode_start, len(observations))
-        actions = act_once(self.spec, observations, rng, memory)
+        given = [action_masks] if batch is None and action_masks is not None else action_masks
+        masks = self._allowed(given, len(observations))
+        actions = act_once(self.spec, observations, rng, memory, masks)
         state = state if memory is None else memory
         if isinstance(mixed := self.spec.actions, Mixed):
             return mixed.each(actions)[0] if batch is None else mixed.nest(actions), state
         return actions[0] if batch is None else actions, state
+
+    def _allowed(self, masks: Any, count: int) -> np.ndarray | None:
+        if masks is None and self.takes_mask:
+            raise ValueError(
+                "This policy was trained with masks=True, and knows nothing of forbidden actions. "
+                'Call policy(observation, mask=info["action_mask"]), or predict with action_masks=.'
+            )
+        if masks is None:
+            return None
+        if not self.spec.actions.counts:
+            raise ValueError(f"A mask is for discrete actions, and these are {self.action_space}.")
+        if len(masks) != count:
+            raise ValueError(f"action_masks has {len(masks)} masks for {count} observation(s).")
+        return np.array([read_mask(mask, self.spec.actions.counts) for mask in masks])
 
     def _carried_over(self, state: Any, episode_start: Any, count: int) -> np.ndarray | None:
         if (memory := self.spec.blank_memory(count)) is None or state is None:

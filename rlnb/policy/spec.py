@@ -48,6 +48,7 @@ class PolicySpec:
     def outputs(self, rows: np.ndarray, memory: np.ndarray | None = None) -> np.ndarray:
         """The network's outputs for rows of the layout. The `memory` takes them in, in place."""
         x = self.layout.inputs(rows, self.scaling)
+        x = x[:, : self.layout.width] if self.layout.masked else x
         x = self._encode(x) if self.encoder else x
         if self.memory:
             assert memory is not None

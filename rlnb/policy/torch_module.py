@@ -18,10 +18,10 @@ from rlnb.policy.torch_layers import from_layers
 class TorchPolicy(nn.Module):
     def __init__(self, policy: PolicySpec) -> None:
         super().__init__()
-        if policy.memory or isinstance(policy.actions, Mixed):
-            what = "memory" if policy.memory else "a Dict or Tuple of actions"
+        if policy.memory or policy.layout.masked or isinstance(policy.actions, Mixed):
             raise ValueError(
-                f"A policy with {what} has no torch module, which maps observations to one tensor. "
+                "A policy with memory, masks, or a Dict or Tuple of actions has no torch module, "
+                "which maps observations alone to one tensor. "
                 'policy.export("policy.onnx") gives a graph for other frameworks.'
             )
         self.layout, self.actions = policy.layout, policy.actions

@@ -196,6 +196,7 @@ class _Session:
             derive_seed(config.seed, "learner"),
             config.device,
             stale=config.mode == "async",
+            masks=config.masks,
             format=config.first_format,
             warn=self._warn,
         )

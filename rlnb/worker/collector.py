@@ -127,7 +127,7 @@ class Collector:
                 continued[column] = False
             if states is not None:
                 states[0, t, column] = 0
-        extras = policy.head.extras(np.concatenate(all_outputs), choices)
+        extras = self._actor.extras(flat(before), np.concatenate(all_outputs), choices)
         if states is not None:
             extras |= {"memory": flat(states[0]), "next_memory": flat(states[1])}
         experience = Experience(

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlnb.policy.spaces import Unfit
+from rlnb.worker.offers import mask_of
 
 
 def check_controller(name: str, controller: Any) -> Any:
@@ -29,10 +30,12 @@ def reset_controller(controller: Any) -> None:
     getattr(controller, "reset", lambda: None)()
 
 
-def action_from(controller: Any, observation: Any, space: Any) -> Any:
+def action_from(controller: Any, observation: Any, env: Any, info: Any) -> Any:
     """The controller's action as a new value of the space's shape, clipped to a Box's limits."""
+    space = env.action_space
+    mask = {"mask": mask_of(env, info)} if getattr(controller, "takes_mask", False) else {}
     # It gets a copy, since an environment may hand out its own state.
-    action = controller(copy.deepcopy(observation))
+    action = controller(copy.deepcopy(observation), **mask)
     if space.shape is None:  # a Dict or a Tuple
         return copy.deepcopy(action)
     try:

@@ -3,15 +3,15 @@
 import copy
 import hashlib
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from rlnb.policy.actions import flattened
 from rlnb.policy.actor import Actor
 from rlnb.policy.exploration import Gaussian
+from rlnb.policy.masks import read_mask
 from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import ABSURD, Unfit, check_sane
 from rlnb.policy.spec import PolicySpec
@@ -21,6 +21,7 @@ from rlnb.worker.activity import Activity, Doing
 from rlnb.worker.controller import action_from, reset_controller
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.env_factory import reset_env
+from rlnb.worker.offers import UNUSED_MASK, mask_of, offers_mask
 
 MOST_REPLAYED = 100_000  # actions of one episode that are kept for `replay_failure`
 _SHOWN = 3
@@ -68,7 +69,7 @@ class GuardedEnv:
         self.numbered = numbered  # whether the environment was given an `env_index`
         self.reset_options = reset_options
         self.recorder = Recorder(env, track or [], callbacks)
-        self.episode = -1
+        self.episode, self._is_new = -1, True
         self.warnings: dict[str, str] = {}  # for the user, by topic
         self.layout, self._gamma = layout, gamma
         self._activity = activity or Activity()
@@ -89,9 +90,13 @@ class GuardedEnv:
                 "reset",
             )
         self.layout.write(result[0], row)
-        self.observation = result[0]
-        self._first = row.copy()
-        self._rows.append(self._first)
+        self.observation, self.info = result
+        self._rows.append(row.copy())
+        if self.layout.masked:
+            self._write_mask(row)
+        elif self._is_new and offers_mask(self.env, self.info):
+            self.warnings["masks"] = UNUSED_MASK
+        self._first, self._is_new = row.copy(), False
         self._activity.note(_CALLBACK, self.index, self.episode)
         self.recorder.start(result[0])
 
@@ -118,11 +123,18 @@ class GuardedEnv:
         self._discounted += self._discount * reward
         self._discount *= self._gamma
         self.observation, self._terminated, self.info = observation, terminated, info
+        # After a time limit the mask still counts, for the value of what would have followed.
+        if self.layout.masked and not terminated and (not truncated or offers_mask(self.env, info)):
+            self._write_mask(row, may_be_empty=truncated)
         self.recorder.count(reward)
         if self.recorder.busy:
             self._activity.note(_CALLBACK, self.index, self.episode, self._step)
             self.recorder.watch(action, observation, reward, terminated, truncated, info)
         return reward, terminated, terminated or truncated
+
+    def _write_mask(self, row: np.ndarray, may_be_empty: bool = False) -> None:
+        mask = mask_of(self.env, self.info)
+        self.layout.masks(row)[:] = read_mask(mask, self.layout.masked, may_be_empty)
 
     def statistics(self) -> dict[str, Any]:
         """Ask `track` and the callbacks about the episode that has ended."""
@@ -159,7 +171,7 @@ class GuardedEnv:
             if self._activity.cancelled:
                 raise Cancelled
             self._activity.note(_CALLBACK, self.index, self.episode, self._step)
-            action = action_from(controller, self.observation, self.env.action_space)
+            action = action_from(controller, self.observation, self.env, self.info)
             if self.step(action, self.layout.empty())[2]:
                 return True
         return False
@@ -211,15 +223,6 @@ class BadAction(Unfit):
             cause.index,
         )
         self.row = row
-
-
-def method_of(env: Any, name: str) -> Callable[..., Any] | None:
-    """The method of the outermost wrapper that has it, or of the environment."""
-    while not callable(method := getattr(env, name, None)):
-        if not isinstance(env, gymnasium.Wrapper):
-            return None
-        env = env.env
-    return method
 
 
 def as_reward(reward: Any, source: str = "step") -> float:

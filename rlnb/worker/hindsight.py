@@ -16,7 +16,8 @@ from rlnb.policy.goals import GOALS_PER_STEP, goal_columns
 from rlnb.policy.spaces import Unfit
 from rlnb.store.failure import Failed
 from rlnb.worker.diagnosis import diagnose
-from rlnb.worker.guarded_env import GuardedEnv, as_reward, method_of
+from rlnb.worker.guarded_env import GuardedEnv, as_reward
+from rlnb.worker.offers import method_of
 
 _LONGEST_WAIT = 500  # steps; an episode that goes on for longer is relabelled in pieces
 

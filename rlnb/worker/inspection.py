@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_reset_options, check_reset_seed_determinism
 
-from rlnb.policy.actions import actions_of
+from rlnb.policy.actions import actions_of, flattened, groups
 from rlnb.policy.observations import Layout
 from rlnb.stats.recorder import unknown_track
 from rlnb.store.failure import Failure
@@ -46,7 +46,7 @@ class _Play:
             for action in actions:
                 if ended:
                     self.player.reset(seed + len(self.statistics), self._row())
-                reward, _, ended = self.player.step(action, self._row())
+                reward, _, ended = self.player.step(self._allowed(action), self._row())
                 self.rewards.append(reward)
                 if ended:
                     self.statistics.append(self.player.statistics())
@@ -58,6 +58,17 @@ class _Play:
             self.failure = replace(failure, advice="") if failure.traceback else failure
         self.seconds = time.perf_counter() - began
         return self
+
+    def _allowed(self, action: Any) -> Any:
+        """The action, with the next allowed value in place of each that the mask forbids."""
+        if not self.layout.masked:
+            return action
+        actions, mask = actions_of(self.player.env.action_space), self.layout.masks(self.rows[-1])
+        choices = actions.choices(flattened(action)[None])
+        for element, group in enumerate(groups(actions.counts)):
+            options = np.flatnonzero(mask[group])
+            choices[0, element] = options[options.searchsorted(choices[0, element]) % len(options)]
+        return actions.each(actions.legal(choices))[0]
 
     def _row(self) -> np.ndarray:
         self.rows.append(self.layout.empty())
@@ -93,6 +104,7 @@ def random_actions(players: list[GuardedEnv]) -> list[Finding]:
     speed = f"{steps / play.seconds:,.0f} steps a second"
     findings = [Finding("ok", f"Random actions: {steps:,} steps, {episodes} episodes, {speed}.")]
     findings += _ranges(play)
+    findings += (Finding("warning", text) for text in player.warnings.values())
     if not episodes:
         text = (
             f"No episode ended in {steps:,} steps, so track and on_episode_end were not tried. "

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from support.feature_tasks import Doors
 from support.serial import Serial
 from support.tasks import Walk
 
@@ -15,12 +16,13 @@ from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.optimizer import Optimizer
 
 BOX, CHOICE, CHOICES = spaces.Box(-1, 3, (2,)), spaces.Discrete(3), spaces.MultiDiscrete([2, 3])
+MASKED = "masked"
 ON = {"ent_coef": 0.1, "n_steps": 20, "learning_rate": 0.01}
 OFF = {"learning_starts": 0, "batch_size": 19, "tau": 0.3, "train_freq": 8}
 CASES = [
     *[(rlnb.PPO(**ON, batch_size=13, n_epochs=3, clip_range=0.05), a) for a in (BOX, CHOICES)],
-    *[(rlnb.A2C(**ON), space) for space in (BOX, CHOICE)],
-    (rlnb.DQN(**OFF), CHOICE),
+    *[(rlnb.A2C(**ON), space) for space in (BOX, CHOICE, MASKED)],
+    *[(rlnb.DQN(**OFF), space) for space in (CHOICE, MASKED)],
     (rlnb.DDPG(**OFF), BOX),
     (rlnb.TD3(**OFF, target_policy_noise=2.0, target_noise_clip=1.5), BOX),
     (rlnb.SAC(**OFF), BOX),
@@ -41,6 +43,8 @@ def serial(algorithm, space):
         def step(self, action):
             return super().step(np.array([np.mean(action) - 1]))
 
+    if space is MASKED:
+        return Serial(Doors(), algorithm, masks=True)
     env = Task()
     env.action_space = space
     return Serial(env, algorithm)

@@ -66,5 +66,5 @@ def test_both_parts_are_learned_and_come_in_the_form_of_the_space(tmp_path):
 
 
 def test_agents_with_replay_say_which_agents_can():
-    with pytest.raises(Unfit, match="SAC cannot serve .* Use PPO or A2C"):
+    with pytest.raises(Unfit, match=r"SAC cannot serve .* Use PPO or A2C"):
         Serial(Gearbox, rlnb.SAC())

@@ -162,6 +162,31 @@ def test_memory_is_carried_and_a_bad_observation_leaves_it_alone(tmp_path, suffi
     )
 
 
+@each_format
+def test_mixed_actions_obey_a_mask_and_are_remembered(tmp_path, suffix):
+    parts = {
+        "valve": BOX,
+        "it's": spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(1)]),
+    }
+    policy, seen = trained(BOX, spaces.Dict(parts), masks=True, memory=3)
+    masks = np.array([[1, 0, 0, 0, 1], [0, 1, 1, 1, 1], [0, 0, 1, 1, 0]])
+    steps = list(zip(seen, masks, strict=True))
+    paths, expected = (
+        policy.export(tmp_path / f"mix{suffix}"),
+        [policy(x, mask=m) for x, m in steps],
+    )
+    assert [each["it's"][0] for each in expected[::2]] == [-1, 1]
+    np.testing.assert_allclose(RUNNERS[suffix](paths, steps), exports.rows(expected), atol=4e-5)
+    bad = [(seen[0], np.array([1, 1, 1, 0, 0])), (seen[0], np.array([1, 2, 1, 1, 1]))]
+    if suffix == ".py":
+        act = exports.module_of(paths[0])["act"]
+        assert policy.action_space.contains(act(*steps[0]))
+        with pytest.raises(ValueError, match="has no action"):
+            act(*bad[0])
+    else:  # ONNX takes the mask as booleans.
+        assert np.isnan(RUNNERS[suffix](paths, bad[: 1 if suffix == ".onnx" else 2])).all()
+
+
 @pytest.mark.parametrize("name", ["a2c-maze", "ddpg-wrapped", "sac-defaults", "dqn-image"])
 def test_a_released_policy_exports(tmp_path, name):
     policy = rlnb.load_policy(RELEASED / name / "policies" / "last.safetensors")
@@ -171,9 +196,12 @@ def test_a_released_policy_exports(tmp_path, name):
 
 
 class Sampled(gym.Env):
-    def __init__(self, space):
-        self.observation_space, self.action_space = space, BOX
+    def __init__(self, space, done):
+        self.observation_space, self.action_space = space, done
         space.seed(0)
+
+    def action_masks(self):
+        return np.ones(5)
 
     def reset(self, *, seed=None, options=None):
         return self.observation_space.sample(), {}
@@ -182,8 +210,9 @@ class Sampled(gym.Env):
         return self.observation_space.sample(), 1.0, False, True, {}
 
 
-def trained(space, **settings):
-    policy = Serial(Sampled(space), rlnb.PPO(n_steps=4, hidden=(8,), **settings)).train(1)
+def trained(space, done=BOX, masks=False, **settings):
+    agent = rlnb.PPO(n_steps=4, hidden=(8,), **settings)
+    policy = Serial(Sampled(space, done), agent, masks=masks).train(1)
     *layers, last = policy.spec.layers  # PPO starts with outputs too small to tell anything from.
     layers.append(last._replace(weights=30 * last.weights))
     return rlnb.Policy(replace(policy.spec, layers=tuple(layers))), [

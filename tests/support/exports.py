@@ -1,4 +1,7 @@
-"""Run an exported policy in the tool that it is for. A runner gives a row of numbers a step."""
+"""Run an exported policy in the tool that it is for. A runner gives a row of numbers a step.
+
+For a policy with masks, each observation is a pair of that and its mask.
+"""
 
 import pickle
 import shutil
@@ -26,10 +29,10 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 _MAIN = """#include <stdio.h>
 int main(void) {{
-    double observation[{upper}_OBSERVATIONS], action[{upper}_ACTIONS];
+    double observation[{upper}_OBSERVATIONS + {mask_size}], action[{upper}_ACTIONS];
     {state}
     while (fread(observation, sizeof observation, 1, stdin)) {{
-        {name}_act({first}observation, action);
+        {name}_act({first}observation, {mask}action);
         fwrite(action, sizeof action, 1, stdout);
     }}
     return 0;
@@ -66,8 +69,12 @@ def in_c(paths, observations, flags=()):
     name, main = identifier(source.stem), source.with_name("main.c")
     has_memory = f"{name}_state" in header.read_text("utf-8")
     state = f"{name}_state state; {name}_reset(&state);" * has_memory
+    upper = name.upper()
+    has_mask = f"{upper}_MASK" in header.read_text("utf-8")
+    mask = {"mask": f"observation + {upper}_OBSERVATIONS, " * has_mask}
+    mask["mask_size"] = f"{upper}_MASK" if has_mask else 0
     main.write_text(
-        _MAIN.format(name=name, upper=name.upper(), state=state, first="&state, " * has_memory)
+        _MAIN.format(name=name, upper=upper, state=state, first="&state, " * has_memory, **mask)
     )
     shutil.copy(header, included := main.with_suffix(".h"))
     binary = main.with_suffix("")
@@ -85,7 +92,7 @@ def module_of(path):
 
 def in_python(paths, observations):
     act = module_of(paths[0])["act"]
-    return rows(map(act, observations))
+    return rows(act(*each) if act.takes_mask else act(each) for each in observations)
 
 
 def in_bare_python(paths, observations):
@@ -133,11 +140,15 @@ def octave(code, folder):
 
 def in_octave(paths, observations):
     (given := rows(observations)).tofile(paths[1].with_name("rows"))
+    inputs = "x'"
+    if "(observation, mask)" in paths[1].read_text("utf-8"):
+        size = len(observations[0][1])
+        inputs = f"x(1:end-{size}), x(end-{size - 1}:end)"
     code = (
         # Octave's own assert, which is loaded first, is written in what MATLAB would refuse.
         "assert(true); warning('error', 'Octave:language-extension');"
         f"for x = fread(fopen('rows'), [{given.shape[1]}, Inf], 'double'),"
-        f"fprintf('%.17g ', {paths[1].stem}(x')); end"
+        f"fprintf('%.17g ', {paths[1].stem}({inputs})); end"
     )
     return np.array(octave(code, paths[1].parent).split(), float).reshape(len(given), -1)
 

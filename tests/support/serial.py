@@ -22,7 +22,8 @@ class Serial:
         self.collector.build()
         spaces = map(build, spaces_of(self.collector.players[0].env).values())
         self.learner = make_learner(
-            algorithm, Task(*spaces, settings.steps, n_envs, settings.seed, stale=stale)
+            algorithm,
+            Task(*spaces, settings.steps, n_envs, settings.seed, stale=stale, masks=settings.masks),
         )
 
     def collect(self, steps=None):

@@ -50,7 +50,7 @@ def test_an_environment_registered_in_a_cell_travels():
 def test_an_action_space_that_no_agent_serves_is_the_one_problem():
     class Nested(Walk):
         def __init__(self):
-            self.action_space = gym.spaces.Tuple([gym.spaces.Discrete(2)])
+            self.action_space = gym.spaces.Tuple([])
 
     (problem,) = rlnb.check(Nested).problems
     assert "no agent here can serve" in problem

@@ -55,6 +55,12 @@ def observed(policy: PolicySpec) -> list[Signal]:
     return signals
 
 
+def masked(policy: PolicySpec) -> list[Signal]:
+    """The elements of the action mask, if the policy takes one."""
+    names = element_names("mask", (sum(policy.layout.masked),))
+    return [Signal(name, "", 0, 1, True) for name in names]
+
+
 def commanded(policy: PolicySpec) -> list[Signal]:
     """The elements of the action. With `action_choices`, the names go to what is `chosen`."""
     labels = policy.labels
@@ -106,6 +112,7 @@ def header(policy: PolicySpec, usage: str, failure: str, first: int = 0) -> list
         "The action is the deterministic one, within its limits:",
         *numbered(commanded(policy)),
         *_choices(policy),
+        *_mask(policy),
         "",
         *_paragraph(
             f"If an observed value is NaN, beyond {ABSURD:g} in size, or none of the values of its "
@@ -132,6 +139,17 @@ def _pending(policy: PolicySpec) -> list[str]:
         f"the pending actions: those of the last {delay} sample(s), which have not yet reached the "
         f"plant, oldest first. Keep them yourself. Each starts as {_values(signals, idle)}."
     )
+
+
+def _mask(policy: PolicySpec) -> list[str]:
+    if not (counts := policy.layout.masked):
+        return []
+    about = (
+        f"The mask has {' + '.join(map(str, counts))} numbers: for each value of each discrete "
+        "action in turn, 1 if it is allowed and 0 if not. Any other number, or a mask that allows "
+        "nothing, counts as a bad observation."
+    )
+    return ["", *_paragraph(about)[:-1]]
 
 
 def _choices(policy: PolicySpec) -> list[str]:

@@ -14,6 +14,7 @@ from rlnb.policy.actions import Actions, Choices, Mixed, groups
 from rlnb.policy.exploration import Categorical, Gaussian, Greedy, Head, Hybrid, Noisy, Squashed
 from rlnb.policy.export.program import Program, Value
 from rlnb.policy.layers import FORWARD, Array
+from rlnb.policy.masks import FORBIDDEN
 from rlnb.policy.memory import remember
 from rlnb.policy.observations import Layout, Part
 from rlnb.policy.reading import leaves
@@ -60,11 +61,13 @@ def lower(policy: PolicySpec, inputs: Sequence[Value] = ()) -> Program:
     blank = policy.blank_memory(1)
     before: Array = None if blank is None else Value.input("memory", blank.size, blank.dtype)
     outputs, remembered = _network(policy, np.concatenate(seen), before)
-    choices = BEST[type(policy.head)](outputs, policy.actions)
-    action = _legal(choices, policy.actions)
-
     # Limits and argmax would turn a NaN into some legal action, and hide it.
     checks = [*(check for _, check in vectors), (abs(outputs) < np.inf).all()]
+    if layout.masked:
+        outputs, is_sound = _forbid(outputs, layout.masked)
+        checks.append(is_sound)
+    choices = BEST[type(policy.head)](outputs, policy.actions)
+    action = _legal(choices, policy.actions)
     usable: Array = np.concatenate(checks).all()
     command: Array = np.where(usable, action, np.nan)
     if policy.memory:
@@ -96,6 +99,16 @@ def _network(policy: PolicySpec, x: Array, memory: Array) -> tuple[Array, tuple[
     for kind, weights, biases in policy.layers:
         x = FORWARD[kind](x, weights, biases)
     return x, remembered
+
+
+def _forbid(outputs: Array, counts: tuple[int, ...]) -> tuple[Array, Array]:
+    """The outputs under the input "mask", and whether the policy itself would accept that."""
+    mask: Array = Value.input("mask", size := sum(counts), np.float64)
+    checks = [(mask * (1 - mask) == 0).all()]  # only zeros and ones
+    checks += [np.less(0, mask[:, group].sum()) for group in groups(counts)]
+    logits = np.where(mask == 1, outputs[:, :size], FORBIDDEN)
+    means = [outputs[:, size:]] if outputs.shape[1] > size else []
+    return np.concatenate([logits, *means]), np.concatenate(checks).all()
 
 
 def _legal(choices: Array, actions: Actions) -> Array:

@@ -114,6 +114,11 @@ class Program:
     def results(self) -> list[Step]:
         return [self.action, self.memory] if self.memory else [self.action]
 
+    @property
+    def mask(self) -> Step | None:
+        """The input "mask", for a policy that takes one."""
+        return next((s for s in self.steps if s.op == "input" and s.detail == "mask"), None)
+
     @cached_property
     def steps(self) -> list[Step]:
         """Every step that the results need, each after its operands."""

@@ -62,6 +62,7 @@ def comment(lines: list[str]) -> list[str]:
 def declarations(policy: PolicySpec, program: Program, name: str) -> list[str]:
     upper, sample_time = name.upper(), policy.labels.sample_time
     macros = [f"#define {upper}_OBSERVATIONS {len(observed(policy))}"]
+    macros += [f"#define {upper}_MASK {program.mask.size}"] if program.mask else []
     macros += [f"#define {upper}_ACTIONS {len(commanded(policy))}"]
     macros += [f"#define {upper}_SAMPLE_TIME {sample_time!r}"] if sample_time else []
     functions = [f"{_signature(program, name)};"]
@@ -152,7 +153,8 @@ class _Body:
 
 def _signature(program: Program, name: str) -> str:
     state = f"{name}_state *state, " if program.memory else ""
-    return f"void {name}_act({state}const double *observation, double *action)"
+    mask = "const double *mask, " if program.mask else ""
+    return f"void {name}_act({state}const double *observation, {mask}double *action)"
 
 
 def _function(signature: str, body: list[str]) -> list[str]:

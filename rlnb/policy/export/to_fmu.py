@@ -24,6 +24,7 @@ from rlnb.policy.export.interface import (
     distinct,
     header,
     identifier,
+    masked,
     observed,
     printable,
 )
@@ -64,12 +65,13 @@ def _start(signal: Signal) -> float:
 
 def _source(policy: PolicySpec, name: str, about: list[str]) -> list[str]:
     """The policy, and the macros by which `unit.c` knows it."""
-    program, inputs, labels = lower(policy), observed(policy), policy.labels
+    program, inputs, labels = lower(policy), observed(policy) + masked(policy), policy.labels
     macros = {
         "FMI2_FUNCTION_PREFIX": f"{name}_",
         "UNIT_INPUTS": len(inputs),
         "UNIT_OUTPUTS": len(commanded(policy) + chosen(policy)),
         "UNIT_STARTS": ", ".join(repr(_start(signal)) for signal in inputs),
+        "UNIT_ARGUMENTS(x)": f"x, x + {len(observed(policy))}" if program.mask else "x",
         "UNIT_PERIOD": labels.sample_time or 0.0,
         "UNIT_ACT": f"{name}_policy_act",
     }
@@ -89,7 +91,7 @@ def _source(policy: PolicySpec, name: str, about: list[str]) -> list[str]:
 
 
 def _description(policy: PolicySpec, name: str, guid: str, about: list[str]) -> bytes:
-    inputs, outputs = observed(policy), commanded(policy) + chosen(policy)
+    inputs, outputs = observed(policy) + masked(policy), commanded(policy) + chosen(policy)
     period = policy.labels.sample_time or 0.0
     signals = [*inputs, *outputs, Signal("sample_time", "s", period, period, False)]
     roles = [("input", "continuous")] * len(inputs) + [("output", "discrete")] * len(outputs)

@@ -69,7 +69,8 @@ def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
     if program.memory:
         usage += f" The policy has memory: run 'clear {name}' before each episode."
     about = header(policy, usage, "every element of the action is NaN.", first=1)
-    lines = [f"function action = {name}(observation) %#codegen", *text.comment("%", about), *body]
+    inputs = "observation, mask" if program.mask else "observation"
+    lines = [f"function action = {name}({inputs}) %#codegen", *text.comment("%", about), *body]
     return {path: _mat(policy, program, about), path.with_name(f"{name}.m"): text.encode(lines)}
 
 
@@ -82,13 +83,15 @@ def _body(program: Program, observations: int) -> list[str]:
             number = text.numbers(step.detail, _WORDS)[0]
             return f"single({number})" if step.dtype == np.float32 else number
         if step.op == "input":  # Code generation wants a variable to keep its type and shape.
-            return "x0" if step.detail == "observation" else str(step.detail)
+            return {"observation": "x0", "mask": "allowed", "memory": "memory"}[step.detail]
         return names.get(step)
 
     lines, memory = [""], program.memory
     if memory:
         start = f"    memory = zeros({memory.size}, 1, 'single');"
         lines += ["persistent memory", "if isempty(memory)", start, "end"]
+    if mask := program.mask:
+        lines += [f"allowed = reshape(double(mask), {mask.size}, 1);"]
     lines += [
         f"assert(isvector(observation) && numel(observation) == {observations}, ...",
         f"    'The observation must be a vector of {observations} number(s).');",

@@ -69,6 +69,8 @@ def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
         "Reshape", graph.cast(action, dtype), graph.constant([-1, *actions.shape]), to_name="action"
     )
     outputs = [_declare("action", dtype, actions.shape)]
+    if mask := program.mask:
+        inputs.append(_declare("mask", bool, (mask.size,)))
     if memory := program.memory:
         usage += " Give zeros for memory at the start of an episode, and then the last next_memory."
         graph.node("Identity", graph.results[memory], to_name="next_memory")
@@ -125,7 +127,8 @@ class _Graph:
         x = operands[0] if operands else ""
         match step.op:
             case "input":
-                return self.node("Flatten", step.detail)
+                x = self.node("Flatten", step.detail)
+                return self.cast(x, step.dtype) if step.detail == "mask" else x
             case "number" | "constant" | "matrix":
                 return self.constant(step.detail, name)
             case "astype":

@@ -21,11 +21,11 @@ _MODULE = '''
 import numpy as np
 
 
-def act(observation):
+def act(observation{mask}):
     """The action for one raw observation."""
     row = np.hstack([{parts}])
     with np.errstate(all="ignore"):
-        action = _calculate(row)
+        action = _calculate(row{flat_mask})
     if np.isnan(action).any():
         raise ValueError(f"The policy has no action for the observation {{observation!r}}.")
     return {result}
@@ -35,6 +35,9 @@ def reset():
     """Call this before each episode."""{forget}
 
 
+act.reset, act.takes_mask = reset, {takes_mask}  # for rlnb.evaluate
+
+
 def _flat(values, shape):
     array = np.asarray(values, np.float64)
     if array.shape != shape and not array.size == np.prod(shape) == 1:
@@ -42,7 +45,7 @@ def _flat(values, shape):
     return array.ravel()
 
 
-def _calculate(observation):'''
+def _calculate(observation{mask}):'''
 
 
 def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
@@ -58,9 +61,14 @@ def files(policy: PolicySpec, path: Path) -> dict[Path, bytes]:
     module = _MODULE.format(
         parts=", ".join(f"_flat({part.name}, {part.shape})" for part in in_order(policy.layout)),
         result=_result(policy.actions, policy.action_space),
-        forget="\n    memory[:] = 0\n\n\nact.reset = reset" if program.memory else "",
+        forget="\n    memory[:] = 0" if program.memory else "",
+        takes_mask=bool(program.mask),
+        mask=", mask" if program.mask else "",
+        flat_mask=f", _flat(np.hstack(mask), ({program.mask.size},))" if program.mask else "",
     )
-    lines = text.comment("#", header(policy, "Call act(observation).", "act raises ValueError."))
+    usage = f"Call act(observation{', mask' * bool(program.mask)})."
+    usage += " It has memory: call reset() before each episode." * bool(program.memory)
+    lines = text.comment("#", header(policy, usage, "act raises ValueError."))
     lines.append(module)
     lines += [f"    {x} = {text.expression(s, _template, known)}" for s, x in variables.items()]
     if program.memory:

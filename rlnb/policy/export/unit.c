@@ -45,9 +45,9 @@ static void act(Controller *controller)
 {
     double *outputs = &controller->values[OUTPUTS];
 #ifdef UNIT_STATE
-    UNIT_ACT(&controller->state, controller->values, outputs);
+    UNIT_ACT(&controller->state, UNIT_ARGUMENTS(controller->values), outputs);
 #else
-    UNIT_ACT(controller->values, outputs);
+    UNIT_ACT(UNIT_ARGUMENTS(controller->values), outputs);
 #endif
 #ifdef UNIT_CHOICES
     static const double choices[] = {UNIT_CHOICES};
