@@ -58,14 +58,14 @@ def maze():
 
 HINDSIGHT = {"hindsight": True}
 ROWS = {
-    "cartpole": Row(partial(only, "CartPole-v1", 0, 2), rlnb.PPO(), {"memory": 64}, 100_000, 475),
-    "pendulum": Row(partial(only, "Pendulum-v1", 0, 1), rlnb.SAC(), {"memory": 64}, 30_000, -200),
+    "cartpole": Row(partial(only, "CartPole-v1", 0, 2), rlnb.PPO(), {"memory": 64}, 60_000, 475),
+    "pendulum": Row(partial(only, "Pendulum-v1", 0, 1), rlnb.SAC(), {"memory": 64}, 6_000, -200),
     "cue": Row(Cue, rlnb.PPO(), {"memory": 64}, 30_000, 0.95),
-    "taxi": Row("Taxi-v4", rlnb.PPO(), {"masks": True}, 200_000, 7),
-    "taxi-dqn": Row("Taxi-v4", rlnb.DQN(), {"masks": True}, 100_000, 7),
-    "gearbox": Row(Gearbox, rlnb.PPO(), {}, 100_000, 0.9, "success"),
-    "bits": Row(Bits, rlnb.DQN(), HINDSIGHT, 100_000, 0.9, "success"),
-    "maze": Row(maze, rlnb.SAC(), HINDSIGHT, 20_000, 0.9, "success"),
+    "taxi": Row("Taxi-v4", rlnb.PPO(), {"masks": True}, 150_000, 7),
+    "taxi-dqn": Row("Taxi-v4", rlnb.DQN(), {"masks": True}, 60_000, 7),
+    "gearbox": Row(Gearbox, rlnb.PPO(), {}, 60_000, 0.9, "success"),
+    "bits": Row(Bits, rlnb.DQN(), HINDSIGHT, 25_000, 0.9, "success"),
+    "maze": Row(maze, rlnb.SAC(), HINDSIGHT, 15_000, 0.9, "success"),
     "cliff": Row(Cliff, rlnb.DQN(), {"prioritized": True}, 30_000, 0.5),
 }
 
@@ -128,16 +128,44 @@ def recurrent_ppo(row, seed):
     return {"seconds": time.process_time() - began, **first_at(row.mark, episodes)}
 
 
+def cost_of_priorities(rounds=60):
+    """With a million transitions. The two agents take turns, so that they meet the same load."""
+    lines = []
+    for env, kind in (("CartPole-v1", rlnb.DQN), ("Pendulum-v1", rlnb.SAC)):
+        pair = [Serial(env, kind(prioritized=on), 8, steps=10**7) for on in (False, True)]
+        for training in pair:
+            training.train(40)
+            replay = training.learner.checkpointed_replay()
+            rows = replay.rows(0, 1000)
+            while replay.stop < replay.capacity:
+                replay.restore(rows, after_gap=False)
+            training.train(1)
+        seconds = np.zeros((rounds, 2))
+        for turn in np.ndindex(seconds.shape):
+            began = time.process_time()
+            pair[turn[1]].train(1)
+            seconds[turn] = time.process_time() - began
+        plain, prioritized = np.median(seconds, axis=0) * 1000
+        lines.append(
+            [kind.__name__, f"{plain:.1f}", f"{prioritized:.1f}", f"{prioritized / plain - 1:+.0%}"]
+        )
+    print_table(["agent", "ms a round", "with priorities", "cost"], lines)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
+    parser.add_argument("rows", nargs="*", default=[*ROWS, "cost"], help=", ".join([*ROWS, "cost"]))
     parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
     parser.add_argument("--only", choices=["feature", "control", "peer"])
     parser.add_argument("--results", type=Path, default=Path("features.jsonl"))
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    for name in arguments.rows:
+    if "cost" in arguments.rows:
+        cost_of_priorities()
+    if not (names := [name for name in arguments.rows if name != "cost"]):
+        return
+    for name in names:
         sides = {
             "feature": partial(ours, with_feature=True),
             "control": partial(ours, with_feature=False),

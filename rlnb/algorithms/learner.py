@@ -42,6 +42,7 @@ class BaseLearner(Generic[Settings]):
     """The part that `OnPolicyLearner` and `OffPolicyLearner` share. It is a `core.Learner`."""
 
     _adam_eps = 1e-8
+    _memory_rate = 1.0  # the memory's learning rate, as a share of the settings'
     _memory_ignores: Sequence[str] = ()  # the losses that do not train the memory
 
     def __init__(self, settings: Settings, task: Task) -> None:
@@ -375,7 +376,7 @@ class BaseLearner(Generic[Settings]):
         if self._recurrent:
             self._optimizers["memory"].clear_gradients()
             self._recurrent.propagate()
-            self._optimizers["memory"].step(self._learning_rate())
+            self._optimizers["memory"].step(self._memory_rate * self._learning_rate())
 
     def _size_of_loss(self, name: str) -> float:
         """Divided by this, a loss has a gradient without a unit, which Adam and clipping need."""

@@ -67,7 +67,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
             errors: Values minus targets, (batch,) or (critics, batch). They become the priorities.
         """
         if self._priorities:
-            self._priorities.report(to_array(torch.atleast_2d(errors)[-1]) / self._unit)
+            self._priorities.report(np.atleast_2d(to_array(errors))[-1] / self._unit)
         return batch.weights if self._priorities else 1.0
 
     def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:

@@ -31,6 +31,7 @@ class OnPolicyLearner(BaseLearner[Settings]):
     """
 
     _adam_eps = 1e-5
+    _memory_rate = 0.3  # its changes add up along a sequence, and would overturn a good policy
     _deferred: Iterable[Batch] = ()  # what the critic has yet to learn from
     _explained = 0.0  # of the variance of the last rollout's returns
 

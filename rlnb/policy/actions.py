@@ -154,6 +154,11 @@ def flattened(action: Any) -> np.ndarray:
 Actions = Ranges | Choices | Mixed
 
 
+def pieces_of(actions: Actions) -> tuple[Piece, ...]:
+    whole = slice(0, actions.size)
+    return actions.pieces if isinstance(actions, Mixed) else (Piece((), actions, whole, whole),)
+
+
 def groups(counts: tuple[int, ...]) -> list[slice]:
     """Consecutive slices of these sizes, such as each choice's logits among the outputs."""
     return [slice(*ends) for ends in pairwise(accumulate(counts, initial=0))]
@@ -166,9 +171,9 @@ def bounded(space: spaces.Box) -> np.ndarray:
 
 
 def actions_of(space: Space) -> Actions:
-    simple = {path: _simple(leaf) for path, leaf in leaves(space) if path}
+    simple = {path: simple_actions(leaf) for path, leaf in leaves(space) if path}
     if not simple:
-        return _simple(space)
+        return simple_actions(space)
     order = sorted(simple, key=lambda path: not simple[path].counts)
     chosen = dict(zip(order, groups(tuple(simple[path].size for path in order)), strict=True))
     places = zip(simple, groups(tuple(each.size for each in simple.values())), strict=True)
@@ -177,7 +182,7 @@ def actions_of(space: Space) -> Actions:
     return Mixed(space, pieces, counts, pieces[-1].place.stop)
 
 
-def _simple(space: Space) -> Ranges | Choices:
+def simple_actions(space: Space) -> Ranges | Choices:
     shape, dtype = tuple(space.shape or ()), np.dtype(space.dtype)
     match space:
         case spaces.Box():

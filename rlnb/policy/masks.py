@@ -26,7 +26,7 @@ def read_mask(mask: Any, counts: tuple[int, ...], may_be_empty: bool = False) ->
             "Give each value of the action a 1 or True if it is allowed, and else a 0 or False.",
             "action_mask",
         )
-    allowed = values == 1
+    allowed: np.ndarray = values == 1
     for element, group in enumerate(groups(counts)):
         if not allowed[group].any():
             if not may_be_empty:

@@ -208,7 +208,9 @@ class Layout:
         if self.images:
             pixels = rows[:, self._float_bytes : self._mask_start] / np.float32(255)
             vectors = np.hstack([vectors, pixels])
-        return np.hstack([vectors, self.masks(rows)], dtype=np.float32) if self.masked else vectors
+        if self.masked:
+            vectors = np.hstack([vectors, self.masks(rows)], dtype=np.float32)
+        return vectors
 
     def columns(self, part: Part) -> np.ndarray:
         """Where a part lies in a row."""

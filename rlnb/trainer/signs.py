@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlnb.policy.actions import Actions, Ranges
+from rlnb.policy.actions import Actions, Ranges, pieces_of
 from rlnb.policy.experience import Experience, flat
 from rlnb.policy.observations import Layout, Part
 
@@ -39,13 +39,19 @@ class StepSigns:
             self._final = {"final_reward": rewards[terminated].mean()}
         signs |= self._final
         values = self._actions.legal(choices).reshape(len(choices), -1)
-        if isinstance(self._actions, Ranges):
-            overall, each = _of_ranges(self._actions, values.astype(np.float64))
-        else:
-            overall, each = _of_choices(values)
-        for index, name in enumerate(self._names[:_MOST_ACTIONS]):
-            overall |= {f"{name}.{sign}": column[index] for sign, column in each.items()}
-        return {name: float(f"{value:.7g}") for name, value in (signs | overall).items()}
+        shared: dict[str, list[float]] = {}
+        named = {}
+        for _, actions, _, place in pieces_of(self._actions):
+            part = values[:, place].astype(np.float64)
+            overall, each = (
+                _of_ranges(actions, part) if isinstance(actions, Ranges) else _of_choices(part)
+            )
+            for name, value in overall.items():
+                shared.setdefault(name, []).append(value)
+            for index, name in enumerate(self._names[:_MOST_ACTIONS][place]):
+                named |= {f"{name}.{sign}": column[index] for sign, column in each.items()}
+        signs |= {name: np.mean(parts) for name, parts in shared.items()} | named
+        return {name: float(f"{value:.7g}") for name, value in signs.items()}
 
 
 def _of_ranges(actions: Ranges, values: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -19,7 +19,8 @@ def method_of(env: Any, name: str) -> Callable[..., Any] | None:
         if not isinstance(env, gymnasium.Wrapper):
             return None
         env = env.env
-    return method
+    found: Callable[..., Any] = method
+    return found
 
 
 def offers_mask(env: Any, info: Any) -> bool:

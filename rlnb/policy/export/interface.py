@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlnb._util.version import VERSION
-from rlnb.policy.actions import Choices, Ranges, actions_of
+from rlnb.policy.actions import Ranges, simple_actions
 from rlnb.policy.export.lowering import in_order
 from rlnb.policy.labels import Labels, element_names
 from rlnb.policy.observations import Part
@@ -70,11 +70,10 @@ def commanded(policy: PolicySpec) -> list[Signal]:
 
 
 def _signals(space: Space, stem: str, names: tuple[str, ...], labels: Labels) -> list[Signal]:
-    values = actions_of(space)
+    values = simple_actions(space)
     if isinstance(values, Ranges):
         lows, highs = values.low, values.high
     else:
-        assert isinstance(values, Choices)
         lows, highs = values.starts, values.starts + np.array(values.counts) - 1
     rows = zip(names or element_names(stem, values.shape), lows, highs, strict=True)
     is_whole = values.dtype.kind != "f"
