@@ -20,7 +20,7 @@ _RULES = {"never": None, "mean at least": "above", "mean at most": "below"}
 
 
 class TrainingPage:
-    """`on_statistics` gets `track` and `callbacks` whenever they change."""
+    """`on_statistics` gets `track`, `callbacks` and `masks` whenever they change."""
 
     def __init__(self, callbacks: Sequence[Any], on_statistics: Callable[..., None]) -> None:
         self._on_statistics = on_statistics
@@ -46,7 +46,8 @@ class TrainingPage:
         for title, fields in parts.items():
             rows += [form.heading(title), *(field.widget for field in fields)]
         self.widget = ipywidgets.VBox(rows)
-        for field in statistics:
+        self._masks = self._options[_OPTIONS.index("masks")]
+        for field in (*statistics, self._masks):
             field.entry.observe(self._statistics_changed, "value")
         self._rule[0].entry.observe(self._show_rule, "value")
         self._show_rule()
@@ -60,7 +61,7 @@ class TrainingPage:
     @property
     def statistics(self) -> dict[str, Any]:
         chosen = [field.value for field in self._callbacks if field.value is not None]
-        return {"track": self._track.value, "callbacks": chosen}
+        return {"track": self._track.value, "callbacks": chosen, "masks": self._masks.value}
 
     @property
     def options(self) -> dict[str, Any]:

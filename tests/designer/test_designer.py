@@ -97,6 +97,15 @@ def test_the_form_becomes_the_call(designer, monkeypatch):
     until(lambda: "sped" in words(designer._environment.widget), "the check to miss the name")
 
 
+@pytest.mark.release
+def test_masks_and_memory_reach_the_check_and_the_call(designer, monkeypatch):
+    fill(designer, environment="Taxi-v4", masks="on", memory="32")
+    until(lambda: "ready to train" in words(designer))
+    assert "goes unused" not in words(designer)
+    _, agent, options = arguments_in(designer.code, monkeypatch)
+    assert (agent.memory, options["masks"]) == (32, True)
+
+
 def test_long_env_kwargs_are_shown_whole(designer, monkeypatch):
     desc = ("SFFFFFFF", *["FFFFFFFF"] * 6, "FFFFFFFG")
     fill(designer, environment="FrozenLake-v1", env_kwargs=f"desc={desc}")

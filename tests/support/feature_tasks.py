@@ -104,6 +104,15 @@ class Gearbox(gym.Env):
         return observation, -miss, False, self.t == 40, {"success": miss < 1}
 
 
+class MaskedGearbox(Gearbox):
+    def action_masks(self):
+        return [True, self.speed > 3, self.speed > 15]
+
+    def step(self, action):
+        assert self.action_masks()[action["gear"] - 1]
+        return super().step(action)
+
+
 class Doors(gym.Env):
     """Each step some doors are locked, and trying one is an error. Higher doors pay more."""
 

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from support.feature_tasks import Bits, Doors, Gearbox
+from support.feature_tasks import Bits, Doors, MaskedGearbox
 from support.runs import QUICK_PPO, QUICK_SAC, assert_tables_go_forward, failing, train, weights
 from support.tasks import Walk
 
@@ -12,15 +12,6 @@ from rlnb.cli import main
 
 pytestmark = pytest.mark.release
 DQN = rlnb.DQN(learning_starts=100, batch_size=32, hidden=(16,))
-
-
-class MaskedGearbox(Gearbox):
-    def action_masks(self):
-        return [True, self.speed > 3, self.speed > 15]
-
-    def step(self, action):
-        assert self.action_masks()[action["gear"] - 1]
-        return super().step(action)
 
 
 @pytest.mark.parametrize(
