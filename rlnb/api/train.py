@@ -13,7 +13,7 @@ from rlnb.api.launch import free_slots, launcher
 from rlnb.api.progress import check_show
 from rlnb.api.run import Run, TrainingError, follow
 from rlnb.config.options import Option, Options, options_of
-from rlnb.config.run import new_config
+from rlnb.config.run import RunConfig, new_config
 from rlnb.store.folder import new_folder
 
 P = ParamSpec("P")
@@ -71,6 +71,10 @@ def start(env: Any, algorithm: Any = "ppo", **options: Any) -> Run:
 def _begin(env: Any, algorithm: Any, options: dict[str, Any], wait: bool) -> Run:
     folder, show = options.pop("folder", None), check_show("show", options.pop("show", True))
     config = new_config(env, algorithm, options, free_slots)
+    return start_run(config, folder, show, wait)
+
+
+def start_run(config: RunConfig, folder: Any, show: Any = False, wait: bool = False) -> Run:
     launch = launcher(config)
     with new_folder(folder, config.env.name, config.algorithm.name) as store:
         if not launch(store):

@@ -30,8 +30,9 @@ class SweepFolder:
     def __init__(self, root: Path, same_code: bool) -> None:
         check_free(root)
         self._root, self._same_code, self._last = root, same_code, Manifest.read(root)
-        self._runs = {f.name: s for f, s in read_settings(run_folders(root))[0].items()}
-        self._taken = {path.parent.name for path in root.glob("*/settings.json")}
+        readable, damaged = read_settings(run_folders(root))
+        self._runs = {folder.name: settings for folder, settings in readable.items()}
+        self._taken = {folder.name for folder in (*readable, *damaged)}
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for name in self._runs:
             stem = self._last.adopted.get(name, {}).get("stem", _END.sub("", name))
@@ -74,6 +75,9 @@ class SweepFolder:
             key = (*names, point.values.get("algorithm"))
             if key not in by_run:
                 by_run[key] = inherited(point, self._runs[names[0]]) if names else {}
+            # Format 1 has no say in how pictures are read, so a sweep over that begins anew.
+            if names and "images" not in point.values:
+                point = replace(point, first_format=self._runs[names[0]].get("first_format", 1))
             points.append(replace(point, inherited=by_run[key]) if by_run[key] else point)
         if words := dict.fromkeys(f"{k}={v!r}" for e in by_run.values() for k, v in e.items()):
             self._warnings["inherited"] = (

@@ -8,14 +8,14 @@ from concurrent.futures import wait
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import joblib
 import psutil
 
 from rlnb._util.child import in_thread
 from rlnb.api.run import Run, control_of
-from rlnb.api.train import start
+from rlnb.api.train import start_run
 from rlnb.config.cluster import Dask
 from rlnb.config.options import usable_cpus
 from rlnb.config.run import RunConfig
@@ -29,11 +29,11 @@ JOBS = 20  # in Slurm's queue at once; each is polled from here
 QUEUED = Status("queued")
 
 
-class Interrupted(KeyboardInterrupt):
-    """An interrupt that was dealt with, so that where it landed is of no interest."""
-
-    def _render_traceback_(self) -> list[str]:
-        return ["KeyboardInterrupt"]  # IPython shows this instead of our frames.
+def interrupted() -> KeyboardInterrupt:
+    """For an interrupt that was dealt with, so that where it landed is of no interest."""
+    error: Any = KeyboardInterrupt()
+    error._render_traceback_ = lambda: ["KeyboardInterrupt"]  # IPython shows this instead.
+    return cast(KeyboardInterrupt, error)
 
 
 class TrialRunner:
@@ -120,19 +120,22 @@ class TrialRunner:
 def _begin(trial: Trial, run: Run | None) -> Run:
     if run and run.state not in ("stopped", "failed", "paused"):
         return run
-    given, config = {"cluster": None, **trial.point.arguments}, trial.point.config
-    if isinstance(config.cluster, Dask):
-        given["cluster"] = replace(config.cluster, whole=True)
+    config, cluster = trial.point.config, trial.point.config.cluster
+    if isinstance(cluster, Dask):
+        cluster = replace(cluster, whole=True)
         # The previous trial's slots come free only a moment after its end.
-        _room_on_dask(config.cluster, config, seconds=10)
+        _room_on_dask(cluster, config, seconds=10)
     if run:  # It goes on with this call's code, which may have been mended.
+        given = {**trial.point.arguments, "cluster": cluster}
         changes = {key: value for key, value in given.items() if key not in ("steps", "n_envs")}
         if run.state != "failed" and config.env.path:
             del changes["env"]  # It is imported afresh anyway, and passing it would reset "best".
         return run.resume(wait=False, show=False, **changes)
     if (trial.folder / "leases").is_dir() and not any(trial.folder.glob("tables/*")):
         shutil.rmtree(trial.folder)  # An earlier start made the folder, and got no further.
-    return start(**given, seed=trial.seed, folder=trial.folder, show=False)
+    # The config is made anew, since it records the time and what the user's files now hold.
+    fresh = replace(trial.point, base=trial.point.base | {"seed": trial.seed}).config
+    return start_run(replace(fresh, cluster=cluster), trial.folder)
 
 
 def room_for(plan: Iterable[Point]) -> int:

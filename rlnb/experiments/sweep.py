@@ -10,7 +10,7 @@ from rlnb.experiments.compare import Comparison
 from rlnb.experiments.grouping import Group
 from rlnb.experiments.progress import Bar, showing, warn_of_failures
 from rlnb.experiments.reuse import SweepFolder
-from rlnb.experiments.runner import Interrupted, TrialRunner, room_for
+from rlnb.experiments.runner import TrialRunner, interrupted, room_for
 from rlnb.experiments.scan import read_settings
 from rlnb.experiments.trials import check_algorithms_fit, check_seeds, checked, points
 from rlnb.store.folder import fresh_folder
@@ -69,7 +69,7 @@ def sweep(
         print(
             f"The sweep has stopped. To finish it, call it again with folder={home.as_posix()!r}."
         )
-        raise Interrupted from None
+        raise interrupted() from None
     if not (statistics and in_notebook()):
         warn_of_failures(runner)
     runs, _ = read_settings(trial.folder for trial in trials)

@@ -6,7 +6,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from itertools import combinations, product
 from pathlib import Path
@@ -27,6 +27,7 @@ from rlnb.config.run import RunConfig, new_config
 from rlnb.config.when import When
 from rlnb.experiments.grouping import DEFAULT, Group, Traits, rule_text, told_apart
 from rlnb.store import code
+from rlnb.store.folder import FORMAT
 from rlnb.store.identity import identify
 
 MOST_CHECKED = 100  # points that are checked as a whole, which takes milliseconds for each
@@ -63,6 +64,7 @@ class Point:
     base: dict[str, Any]  # the arguments of `train` that all points share
     choices: tuple[Choice, ...] = ()
     inherited: dict[str, Any] = field(default_factory=dict)  # settings of the algorithm
+    first_format: int = FORMAT  # Runs that began in format 1 scale and read their inputs as then.
 
     @property
     def values(self) -> Traits:
@@ -85,7 +87,8 @@ class Point:
     def config(self) -> RunConfig:
         """Raises TypeError or ValueError if `train` would."""
         options = dict(self.arguments)
-        return new_config(options.pop("env"), options.pop("algorithm"), options, free_slots)
+        config = new_config(options.pop("env"), options.pop("algorithm"), options, free_slots)
+        return replace(config, first_format=self.first_format)
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rlnb._util.wording import missing_extra
 from rlnb.api.progress import in_notebook
 from rlnb.experiments.progress import Bar, showing, warn_of_failures
 from rlnb.experiments.reuse import check_free
-from rlnb.experiments.runner import Interrupted, TrialRunner, room_for
+from rlnb.experiments.runner import TrialRunner, interrupted, room_for
 from rlnb.experiments.scan import run_folders
 from rlnb.experiments.trials import Point, check_algorithms_fit
 from rlnb.store.folder import ENDED, fresh_folder
@@ -111,5 +111,5 @@ def tune(
             run(runner, runner.add(retrained, root / "finals"), len(retrained))
     except KeyboardInterrupt:
         print(f"The study has stopped. To go on, call it again with folder={home.as_posix()!r}.")
-        raise Interrupted from None
+        raise interrupted() from None
     return Tuning(search, finals)

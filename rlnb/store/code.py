@@ -46,7 +46,7 @@ class Code:
         know = identify_arguments if name is None and isinstance(thing, dict) else identify
         name = name or name_of(thing)
         if _is_json(thing):
-            return cls(name, value=thing, holds=know(thing) if type(thing) is dict else None)
+            return cls(name, value=thing, holds=know(thing))
         if path := import_path(thing):
             return cls(name, path=path, holds=identify(path))
         return cls(name, pickled=_dumps(thing), holds=know(thing))

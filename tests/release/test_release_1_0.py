@@ -168,6 +168,9 @@ def test_a_sweep_goes_on_with_another_seed():
         show=False,
     )
     assert [run.state for run in result.runs] == ["finished"] * 4
+    for run in result.runs:  # The new seeds are the same agents as the old.
+        assert not run.settings["algorithm"]["normalize"]
+        assert run.settings.get("first_format", 1) == 1
     assert len(result.table()) == len(rlnb.compare("sweep").table()) == len(before) == 2
     for name, episodes in before.items():
         assert rlnb.open_run(Path("sweep", name)).episodes.equals(episodes)

@@ -120,6 +120,13 @@ def test_a_file_that_is_edited_in_mid_sweep_splits_the_result(tmp_path, monkeypa
     assert result.table().seeds.to_dict() == {"make(make #1)": 1, "make(make #2)": 1}
 
 
+def test_a_damaged_trial_runs_afresh(started, tmp_path):
+    run(slot(1), seeds=2)
+    (tmp_path / "sweep" / "seed=0" / "settings.json").unlink()
+    assert run(slot(1), seeds=2).table().seeds.item() == 2
+    assert started[2:] == ["version=2,seed=0"]
+
+
 def test_a_folder_of_format_1_goes_on_until_the_code_is_edited(started):
     run(slot(1))
     as_if_format_1()

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 from support.browser import DesignerForm, has_curves, pixels, until
 from support.cells import CART, CORRIDOR
@@ -27,6 +28,9 @@ SWEEP = """
 loaded = set(sys.modules)
 result = rlnb.sweep(Cart, rlnb.A2C(), {"env_kwargs.moves": [4, "<b>$x$"]}, seeds=1, steps=500)
 print({"torch", "matplotlib"} & set(sys.modules) - loaded)
+"""
+STUDY = """
+rlnb.tune(Cart, rlnb.A2C(), trials=3, finalists=0, steps=500, n_jobs=1, folder="study")
 """
 DESIGNER = 'designer = rlnb.Designer("CartPole-v1", Cart, callbacks=effort)\ndesigner'
 
@@ -138,6 +142,21 @@ def test_a_sweep_is_live_shows_a_failure_and_leaves_its_picture(open_notebook):
     expect(notebook.output(1)).to_contain_text("1 failed, 1 finished")
     expect(notebook.output(1)).to_contain_text("moves=<b>$x$, seed=0: The environment failed")
     assert "image/png" in notebook.save().cells[1].outputs[1].data
+
+
+@pytest.mark.release
+def test_a_study_is_live_and_goes_on_after_an_interrupt(open_notebook):
+    notebook = open_notebook(CART, STUDY)
+    notebook.run(0, 1)
+    expect(notebook.page.locator(".rlnb-sweep")).to_contain_text("1 complete")
+    notebook.command("notebook:interrupt-kernel")
+    expect(notebook.output(1)).to_contain_text("KeyboardInterrupt")
+    assert "Traceback" not in notebook.output(1).inner_text()
+    notebook.screenshot("interrupted-study")
+    notebook.run(1)
+    expect(notebook.output(1)).to_contain_text("Best is")
+    expect(notebook.output(1)).to_contain_text("3 complete")
+    notebook.screenshot("study")
 
 
 def test_from_an_environment_to_the_trained_agent_and_the_code_that_repeats_it(open_notebook):
