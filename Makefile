@@ -35,6 +35,7 @@ bench: $(BIN)/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/solving.py $(PEERS)/python
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/frames.py
 	$(BIN)/python benchmarks/frames.py --training
 

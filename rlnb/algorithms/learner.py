@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rlnb._legacy.formats import upgrade_learner
+from rlnb._util.memory import LARGE
 from rlnb._util.wording import listing, suggest
 from rlnb.algorithms import loss_checks
 from rlnb.algorithms.batch import Batch
@@ -427,11 +428,11 @@ class BaseLearner(Generic[Settings]):
         memory: np.ndarray | None = None,
     ) -> np.ndarray:
         """Apply a network to many rows, without ever holding all their pixels as floats."""
-        results = []
+        results, count = [], min(512, 1 + LARGE // (4 * self._layout.width))
         if self._recurrent and memory is None:
             memory = np.zeros((len(rows), self._recurrent.state_size), np.float32)
-        for start in range(0, len(rows), 512):
-            part = slice(start, start + 512)
+        for start in range(0, len(rows), count):
+            part = slice(start, start + count)
             inputs = self._tensor(self._inputs(rows[part]))
             if self._recurrent and memory is not None:
                 inputs = self._recurrent.once(inputs, self._tensor(memory[part]))

@@ -5,6 +5,7 @@ No constant here has a unit: a signal in other units gets the same scaled values
 
 import numpy as np
 
+from rlnb._util.memory import in_parts
 from rlnb.algorithms.core import Arrays, Task
 from rlnb.algorithms.settings import Algorithm, OffPolicy
 from rlnb.policy.experience import Experience, flat
@@ -22,6 +23,10 @@ class Moments:
         self.variance = np.zeros(size)
 
     def add(self, batch: np.ndarray) -> None:
+        for part in in_parts(batch):
+            self._merge(part)
+
+    def _merge(self, batch: np.ndarray) -> None:
         # Measured from the first row, a constant has a variance of exactly zero.
         offsets = np.subtract(batch, batch[0], dtype=np.float64)
         self.count += len(batch)

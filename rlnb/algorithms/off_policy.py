@@ -92,7 +92,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
         if self._priorities and self._saved_priorities is not None:
             self._priorities.restore(self._replay, self._saved_priorities)
         self._saved_priorities = None
-        self._replay.add(experience)
+        self._replay.add(experience._replace(next_observations=experience.next_observations[:]))
         self._normalizer.observe(experience)
         ended = int(experience.ended.sum())
         self._random_episodes_left = max(0, self._random_episodes_left - ended)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlnb._util.memory import LARGE
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import BaseLearner, Loss
@@ -100,6 +101,8 @@ class OnPolicyLearner(BaseLearner[Settings]):
             self._normalizer.observe(experience)
         if self._recurrent:
             self._ages = ages(experience.ended, self.settings.sequence_length)
+        # Pixels and large rollouts become inputs a minibatch at a time, in `_take`, to save memory.
+        self._keeps_raw = bool(self._layout.images) or experience.observations.nbytes > LARGE
         rollout, minibatches = self._rollout(experience), self._minibatches(experience.size)
         self._explained = explained_variance(rollout["values"], rollout["returns"])
         for batch in self._batches(rollout, minibatches):
@@ -107,6 +110,8 @@ class OnPolicyLearner(BaseLearner[Settings]):
             self._train_memory()
             self.updates += 1
         self._deferred = self._batches(rollout, minibatches) if self._defers_critic else ()
+        if self._keeps_raw:  # Its scaling is about to change, and the next rollout needs the room.
+            self.finish_learning()
         if not is_first:  # it changes last: the updates had to see the one that chose the actions
             self._normalizer.observe(experience)
 
@@ -135,9 +140,9 @@ class OnPolicyLearner(BaseLearner[Settings]):
                 batch = batch._replace(**self._recall(rollout, in_rollout(chosen, self._ages)))
             yield batch
 
-    def _take(self, chosen: np.ndarray, name: str, array: np.ndarray) -> Any:
-        taken = array.take(chosen, axis=0)
-        is_raw = name == "next_observations" or (name == "observations" and self._layout.images)
+    def _take(self, chosen: np.ndarray, name: str, array: Any) -> Any:
+        taken = array.take(chosen, axis=0) if isinstance(array, np.ndarray) else array[chosen]
+        is_raw = name == "next_observations" or (name == "observations" and self._keeps_raw)
         return self._for_losses(self._inputs(taken) if is_raw else taken)
 
     def _rollout(self, experience: Experience) -> Arrays:
@@ -166,10 +171,7 @@ class OnPolicyLearner(BaseLearner[Settings]):
         if self.settings.normalize_advantage and len(gains) > 1:
             gains = (gains - gains.mean()) / (gains.std() + 1e-8)
         return {
-            # Pixels become floats a minibatch at a time, in `_take`, to save memory.
-            "observations": before
-            if self._layout.images or self._recurrent
-            else self._inputs(before),
+            "observations": before if self._keeps_raw or self._recurrent else self._inputs(before),
             "actions": actions,
             "log_probs": log_probs,
             "advantages": (weights * gains).astype(np.float32),

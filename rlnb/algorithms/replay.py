@@ -1,11 +1,8 @@
 """The replay buffer. It holds raw steps; they are summed and normalised when sampled."""
 
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
-import psutil
 
+from rlnb._util.memory import process_memory
 from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.memory import Sequences
 from rlnb.policy.experience import Experience, flat
@@ -42,7 +39,7 @@ class ReplayBuffer:
             **({"memory": np.zeros(memory, np.float32)} if memory else {}),
         }
         self.row_bytes = sum(row.nbytes for row in like.values())
-        if (needed := capacity * self.row_bytes) > (memory := _memory()):
+        if (needed := capacity * self.row_bytes) > (memory := process_memory()):
             raise Unfit(
                 f"a replay buffer of {capacity:,} transitions needs {needed / 1e9:,.1f} GB, and "
                 f"this machine has {memory / 1e9:,.1f} GB.",
@@ -154,16 +151,3 @@ class ReplayBuffer:
         self._following[places] = 0
         linked = previous > 0
         self._following[(numbers - previous)[linked] % self.capacity] = previous[linked]
-
-
-def _memory() -> int:
-    """What the machine has, or the limit of a container or a batch job if that is less."""
-    limits, root = [psutil.virtual_memory().total], Path("/sys/fs/cgroup")
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip("/"))
-            for level in (group, *group.parents):
-                for file in (level / "memory.max", "memory" / level / "memory.limit_in_bytes"):
-                    with suppress(OSError, ValueError):  # not there, or "max"
-                        limits.append(int((root / file).read_text()))
-    return min(limits)

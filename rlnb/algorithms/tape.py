@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from rlnb._util.memory import WIDE
 from rlnb.algorithms.networks import Network
 from rlnb.policy.layers import NORM_EPSILON, Array
 from rlnb.policy.masks import FORBIDDEN
@@ -115,6 +116,7 @@ _IN_PLACE: dict[str, type[_InPlace]] = {"relu": _ReLU, "tanh": _Tanh, "layer_nor
 def can_tape(network: Network) -> bool:
     return (
         isinstance(network.encoder, nn.Identity)
+        and network.description[0]["shape"][0] <= WIDE  # A tape keeps a copy of its batch.
         and all(parameter.device.type == "cpu" for parameter in network.parameters())
         and all(layer["kind"] in ("linear", *_IN_PLACE) for layer in network.description)
     )

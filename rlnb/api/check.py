@@ -10,9 +10,11 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
+from rlnb._util.memory import process_memory
 from rlnb._util.wording import listing
 from rlnb.algorithms.settings import Algorithm, check_fit, layout_for, masked_counts
 from rlnb.config.algorithm import as_algorithm
+from rlnb.config.limits import check_memory
 from rlnb.config.run import RunConfig, new_config
 from rlnb.policy.actions import actions_of
 from rlnb.policy.observations import Layout
@@ -127,6 +129,7 @@ def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator
             ask(worker, "inspect", partial(read_as, layout))
             yield Finding("ok", _network(algorithm, layout))
             trials += [goal_rewards] * told.hindsight
+            check_memory(config.algorithm.values, config.n_envs, process_memory(), layout)
         except Unfit as unfit:
             yield Finding("problem", str(unfit))
             try:

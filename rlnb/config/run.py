@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from rlnb._util.arguments import only_known
+from rlnb._util.memory import process_memory
 from rlnb._util.processes import user_paths
 from rlnb._util.version import VERSION
 from rlnb.algorithms.settings import ALGORITHMS, check_fit
 from rlnb.config.algorithm import AlgorithmConfig, as_algorithm
 from rlnb.config.cluster import Cluster, Dask, cluster_to_json
 from rlnb.config.env import check_env_kwargs, registrations_for
+from rlnb.config.limits import LARGEST_NODE, check_counts, check_memory, check_workers
 from rlnb.config.options import OPTIONS, Options, usable_cpus
 from rlnb.config.slurm import Slurm
 from rlnb.config.when import When
@@ -174,6 +176,7 @@ def _registrations(values: dict[str, Any]) -> tuple[Code, ...] | None:
 
 def _resolved(values: dict[str, Any], free_slots: FreeSlots | None) -> RunConfig:
     """Fill in the options that depend on others, and check those that must agree."""
+    check_counts(values)
     workers = _workers(values["workers"], values["n_envs"], values["cluster"], free_slots)
     config = RunConfig(**{**values, "workers": workers})
     if values["n_envs"] is None:
@@ -190,6 +193,11 @@ def _resolved(values: dict[str, Any], free_slots: FreeSlots | None) -> RunConfig
             "tensorboard names a folder on this machine, which a job behind ssh cannot reach. Pass "
             "tensorboard=True: the event files then come here with the run's folder."
         )
+    if not config.cluster:
+        check_workers(workers)
+    is_remote = isinstance(config.cluster, Slurm) or (config.cluster and config.cluster.whole)
+    memory = LARGEST_NODE if is_remote else process_memory()
+    check_memory(config.algorithm.values, config.n_envs, memory)
     for name, rules in {"stop_when": config.stop_when, "save_when": config.save_when}.items():
         if not config.eval_every and any(rule.name == "evaluation" for rule in rules):
             raise ValueError(f"{name} names 'evaluation', which needs eval_every= as well.")

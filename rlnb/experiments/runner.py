@@ -3,6 +3,7 @@
 import shutil
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import wait
 from dataclasses import replace
@@ -44,6 +45,7 @@ class TrialRunner:
         self.trials: dict[Path, Trial] = {}
         self._statuses: dict[Path, Status] = {}
         self._stopping = threading.Event()
+        self._warnings: dict[str, bool] = {}  # the trials', and whether each was passed on
 
     def statuses(self) -> list[tuple[Trial, Status]]:
         """How each trial is doing. One that awaits its turn is "queued"."""
@@ -84,15 +86,23 @@ class TrialRunner:
         outcome = in_thread(dispatch)
         try:
             while not wait([outcome], 2 * TICK).done:
+                self._pass_on_warnings()
                 meanwhile()
         except BaseException:
             self._stopping.set()
             while not wait([outcome], TICK).done:  # Windows cannot interrupt an endless wait.
                 pass
             raise
+        self._pass_on_warnings()
         outcome.result()
         if errors:
             raise errors[0]
+
+    def _pass_on_warnings(self) -> None:
+        """Once each, however many trials have the same."""
+        for note in [note for note, told in list(self._warnings.items()) if not told]:
+            self._warnings[note] = True
+            warnings.warn(note, RuntimeWarning, stacklevel=4)
 
     def train(self, trial: Trial, is_hopeless: Callable[[], bool] = bool) -> Status:
         """Start a trial or go on with it, and wait for its end."""
@@ -110,11 +120,16 @@ class TrialRunner:
         return status
 
     def _follow(self, run: Run, is_hopeless: Callable[[], bool]) -> Status:
-        while (status := control_of(run).status()).state not in ENDED:
+        while True:
+            status = control_of(run).status()
+            for topic, note in status.notes.items():
+                if topic.startswith("warning"):
+                    self._warnings.setdefault(note, False)
+            if status.state in ENDED:
+                return status
             self._statuses[run.folder] = status
             if is_hopeless() or self._stopping.wait(TICK):
                 run.stop()
-        return status
 
 
 def _begin(trial: Trial, run: Run | None) -> Run:

@@ -138,7 +138,8 @@ def is_setting(key: str, algorithm: Algorithm) -> bool:
 
 def check_seeds(seeds: Any) -> list[int]:
     if isinstance(seeds, str) or not isinstance(seeds, Iterable):
-        return list(range(arguments.whole("seeds", seeds)))
+        arguments.number("seeds", count := arguments.whole("seeds", seeds), 1, 100_000)
+        return list(range(count))
     listed = [arguments.whole("each of seeds", seed, 0) for seed in seeds]
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(f"seeds must be a count, or a list of different seeds, not {listed}.")

@@ -1,9 +1,11 @@
 """What workers collect and learners learn from."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from rlnb.policy.next_rows import NextRows
 
 
 class Transitions(NamedTuple):
@@ -25,7 +27,7 @@ class Experience(NamedTuple):
     observations: np.ndarray  # as rows of a Layout, not scaled
     actions: np.ndarray  # the network's choices, before limits
     rewards: np.ndarray
-    next_observations: np.ndarray  # what step() returned, never what a reset did
+    next_observations: Any  # what step() returned, never a reset; `NextRows` in a large rollout
     terminated: np.ndarray  # nothing follows, so nothing is bootstrapped
     ended: np.ndarray  # the next step is another episode's: terminated, truncated or cut
     extras: dict[str, np.ndarray]  # whatever else the actor noted, such as "log_probs"
@@ -39,12 +41,19 @@ class Experience(NamedTuple):
 def side_by_side(parts: Sequence[Experience]) -> Experience:
     if len(parts) == 1:
         return parts[0]
-    copies, continued, *steps, extras, relabelled = zip(*parts, strict=True)
+    copies, continued, before, actions, rewards, after, *flags, extras, relabelled = zip(
+        *parts, strict=True
+    )
+    observations = np.concatenate(before, axis=1)
+    is_large = isinstance(after[0], NextRows)
     return Experience._make(
         [
             np.concatenate(copies),
             np.concatenate(continued),
-            *(np.concatenate(arrays, axis=1) for arrays in steps),
+            observations,
+            *(np.concatenate(arrays, axis=1) for arrays in (actions, rewards)),
+            NextRows.side_by_side(after, observations) if is_large else np.concatenate(after, 1),
+            *(np.concatenate(arrays, axis=1) for arrays in flags),
             {name: np.concatenate([each[name] for each in extras], axis=1) for name in extras[0]},
             sum(relabelled, ()),
         ]

@@ -30,7 +30,8 @@ class Scaling:
     limit: np.ndarray  # CLIP for what is normalised, 0 while that is constant, else infinity
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
-        scaled: np.ndarray = (vectors - self.mean) / self.std
+        scaled: np.ndarray = vectors - self.mean
+        scaled /= self.std
         np.minimum(scaled, self.limit, out=scaled)
         np.maximum(scaled, -self.limit, out=scaled)
         return scaled

@@ -1,9 +1,8 @@
 """The values that a statistic may have, and their names in a table."""
 
 import math
-import sys
 from collections.abc import Iterator, Mapping
-from numbers import Rational, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -47,9 +46,11 @@ def plain(name: str, value: Any) -> Any:
         _limit(name, len(value), MOST_CHARACTERS, "characters")
         return str.__str__(value[:])
     if isinstance(value, Real) and not isinstance(value, np.generic):
-        if isinstance(value, Rational) and abs(value) > sys.float_info.max:
-            return math.inf if value > 0 else -math.inf
-        return int(value) if isinstance(value, int) else float(value)
+        try:
+            number = float(value)
+        except OverflowError:
+            return -math.inf if value < 0 else math.inf
+        return int(value) if isinstance(value, int) else number
     array = _as_array(value)
     if array is None or array.dtype.kind not in "biufU":
         raise Unfit(

@@ -179,8 +179,8 @@ class RunFolder:
         try:
             data = read_json(self.path / name)
             known = {f.name: data[f.name] for f in fields(Status) if f.name in data}
-            failure = failure_from_json(data["failure"]) if data.get("failure") else None
-            return Status(**known | {"state": data["state"], "failure": failure})
+            known["failure"] = failure_from_json(data["failure"]) if data.get("failure") else None
+            return Status(**known) if "state" in known else None
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             return None  # A power cut can leave it empty.
 

@@ -111,6 +111,7 @@ class Loop:
         deliveries = collect(self._length, meanwhile=self._finish_learning)
         status.collect_seconds += (waited := self._tick())
         self._record(deliveries, waited)
+        del deliveries  # Their steps have been joined into a copy, and may be large.
         if experience := self._usable():
             self._learner.learn_from(experience)
             self._pool.publish(self._learner.policy_spec())

@@ -9,8 +9,11 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 
+from rlnb._util.memory import WIDE, process_memory, return_freed_blocks
 from rlnb._util.processes import import_from
 from rlnb.algorithms.core import Diverged, Learner, Task
+from rlnb.algorithms.settings import layout_for
+from rlnb.config.limits import check_memory
 from rlnb.config.run import RunConfig
 from rlnb.policy.spaces import Unfit, build
 from rlnb.store import events
@@ -201,6 +204,10 @@ class _Session:
             warn=self._warn,
         )
         algorithm = config.algorithm.load(lambda code: load_code(code, "algorithm", "learner"))
+        layout = layout_for(algorithm, task.observation_space, task.format)
+        check_memory(config.algorithm.values, config.n_envs, process_memory(), layout)
+        if layout.floats > WIDE:
+            return_freed_blocks()
         return make_learner(algorithm, task, config.threads)
 
     def _warn(self, message: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rlnb._util.memory import in_parts
 from rlnb.policy.actions import Actions, Ranges, pieces_of
 from rlnb.policy.experience import Experience, flat
 from rlnb.policy.observations import Layout, Part
@@ -87,11 +88,14 @@ class InputSigns:
 
     def see(self, experience: Experience) -> None:
         self._steps += experience.size
-        if not (suspects := self._suspects).size:
-            return
-        vectors = self._layout.vectors(flat(experience.observations))[:, suspects]
-        values = vectors.reshape(*experience.rewards.shape, -1)
-        places = np.ix_(experience.copies, suspects)
+        if self._suspects.size:
+            for rows in in_parts(experience.observations):
+                self._follow(rows, experience.copies)
+
+    def _follow(self, rows: np.ndarray, copies: np.ndarray) -> None:
+        suspects = self._suspects
+        vectors = self._layout.vectors(flat(rows))[:, suspects]
+        values, places = vectors.reshape(*rows.shape[:2], len(suspects)), np.ix_(copies, suspects)
         changes = np.diff(values, axis=0, prepend=self._last[places][None])
         self._rises[suspects] += (changes > 0).sum(axis=(0, 1))
         self._falls[suspects] += (changes < 0).sum(axis=(0, 1))

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlnb._util.memory import LARGE
 from rlnb.policy.actor import Actor
 from rlnb.policy.experience import Experience, Transitions, flat
+from rlnb.policy.next_rows import NextRows
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker.activity import Activity, Doing
@@ -81,7 +83,11 @@ class Collector:
                 self._reset(column)
         self._actor.policy = policy
         continued = np.array([player.recorder.length > 0 for player in self.players])
-        before, after = (layout.empty(steps, len(self.players)) for _ in range(2))
+        before = layout.empty(steps, len(self.players))
+        # A large rollout keeps only those next observations that the next step does not start from.
+        is_large = before[:, 0].nbytes * self._config.n_envs > LARGE
+        after = None if is_large else np.empty_like(before)
+        others: dict[tuple[int, int], np.ndarray] = {}
         noise = np.stack([self._actor.noise(rng, steps) for rng in self._rngs], axis=1)
         all_outputs, all_choices, results, cuts = [], [], [], []
         self._episodes: list[tuple[int, int, Finished]] = []
@@ -93,12 +99,14 @@ class Collector:
             if states is not None:
                 states[0, t] = memory
             outputs, choices, actions = self._choose(before[t], noise[t])
-            ended, rows = [], after[t]
+            ended, rows = [], np.empty_like(before[t]) if after is None else after[t]
             for column, player in enumerate(self.players):
                 try:
                     result = player.step(actions[column], rows[column])
                 except (Exception, SystemExit) as error:
                     cuts.append((t, column))
+                    if is_large and t:
+                        others.setdefault((t - 1, column), before[t, column].copy())
                     retried = self._start_over(error, column, rows[column])
                     before[t, column], outputs[column], choices[column], result = retried
                 results.append(result)
@@ -111,6 +119,9 @@ class Collector:
                 if result[2]:
                     self._finish(t, column)
                     ended.append(column)
+            if is_large:
+                kept = ended if t < steps - 1 else range(len(rows))
+                others |= {(t, column): rows[column].copy() for column in kept}
             self._current[:] = rows
             if states is not None:
                 states[1, t] = memory  # before any reset, for a time limit to bootstrap from
@@ -136,7 +147,7 @@ class Collector:
             observations=before,
             actions=choices.reshape(*shape, -1),
             rewards=rewards,
-            next_observations=after,
+            next_observations=NextRows.of(before, others) if is_large else after,
             terminated=terminated,
             ended=ends,
             extras={name: v.reshape(*shape, *v.shape[1:]) for name, v in extras.items()},

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlnb._util import messages
+from rlnb._util.memory import WIDE, return_freed_blocks
 from rlnb._util.processes import import_from
 from rlnb.envs.labels import labels_of
 from rlnb.policy.labels import Labels
@@ -75,6 +76,8 @@ class Worker:
         if "torch" in sys.modules:
             sys.modules["torch"].manual_seed(seed)
         players = self._collector.players
+        if players[0].layout.floats > WIDE:
+            return_freed_blocks()
         warnings = stale_modules(modules, imported(), module_state(modules))
         warnings += running_wrappers(players[0].env) if worker == 0 else ()
         spaces, labels = _common_spaces(players), labels_of(players[0].env)

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import pendulum
-from support.runs import train
+from support.runs import QUICK_PPO, train
 from support.tasks import Walk
 
 import rlnb
@@ -106,6 +106,12 @@ def test_check_names_a_changed_constant_of_an_installed_environment_and_a_wrappe
     ]
     assert "pendulum.DEFAULT_Y (0.1 here, 1.0 there)" in constant
     assert "The wrapper NormalizeReward" in wrapper
+
+
+def test_a_sweep_passes_on_what_its_trials_warn_of(tmp_path):
+    options = {"seeds": 1, "steps": 1, "folder": tmp_path, "show": False}
+    with pytest.warns(RuntimeWarning, match="The wrapper NormalizeObservation"):
+        rlnb.sweep(Walk, QUICK_PPO, wrappers=[gym.wrappers.NormalizeObservation], **options)
 
 
 class Lander(Walk, gym.utils.EzPickle):
