@@ -66,7 +66,7 @@ ROWS = {
     "gearbox": Row(Gearbox, rlnb.PPO(), {}, 100_000, 0.9, "success"),
     "bits": Row(Bits, rlnb.DQN(), HINDSIGHT, 25_000, 0.9, "success"),
     "maze": Row(maze, rlnb.SAC(), HINDSIGHT, 15_000, 0.9, "success"),
-    "cliff": Row(Cliff, rlnb.DQN(), {"prioritized": True}, 20_000, 0.5),
+    "cliff": Row(Cliff, rlnb.DQN(exploration_final_eps=1), {"prioritized": True}, 30_000, 1),
 }
 
 
@@ -87,9 +87,10 @@ def ours(row, seed, with_feature):
     while (learner := training.learner).steps < row.steps:
         fragment = training.collect()
         learner.observe_steps(fragment.experience)
-        for *_, episode in fragment.episodes:
-            value = episode.statistics.get(row.column, episode.reward)
-            episodes.append((value, learner.steps, time.process_time() - began))
+        values = [e.statistics.get(row.column, e.reward) for *_, e in fragment.episodes]
+        if row.env is Cliff:  # Its steps stay random, so both agents meet the same rare rewards.
+            values = rlnb.evaluate(training.train(0), Cliff, 1).reward
+        episodes += [(value, learner.steps, time.process_time() - began) for value in values]
         learner.learn_from(fragment.experience)
         learner.finish_learning()
     seconds = time.process_time() - began

@@ -360,17 +360,7 @@ class BaseLearner(Generic[Settings]):
     def _recall(self, steps: Arrays, sequences: Sequences) -> dict[str, Any]:
         """A batch's observations and next observations, with what the memory adds to them."""
         assert self._recurrent
-        places, times, numbers, lengths = sequences
-        firsts, later = steps["observations"][places[0]], steps["next_observations"][places.ravel()]
-        inputs = self._inputs(np.concatenate([firsts, later]))
-        inputs = inputs.reshape(-1, len(firsts), inputs.shape[1])
-        actions = self._actions.encode(steps["actions"][places.ravel()]).reshape(*places.shape, -1)
-        outputs = self._recurrent(*map(self._tensor, (inputs, steps["memory"][places[0]], actions)))
-        # The gradient of index_select adds up in the same order on any number of threads.
-        chosen = self._tensor(times * len(firsts) + numbers)
-        before = self._recurrent.hand_out(outputs.flatten(0, 1).index_select(0, chosen))
-        after = outputs.detach()[times + lengths, numbers]
-        fields = {"observations": before, "next_observations": after}
+        fields = self._recurrent.recall(steps, sequences, self._inputs)
         return {name: to_array(x) for name, x in fields.items()} if self._gradients else fields
 
     def _train_memory(self) -> None:

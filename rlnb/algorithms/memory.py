@@ -6,12 +6,15 @@ losses need know nothing of sequences. A sequence starts from the state that the
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.state import to_array
 from rlnb.policy.actions import Actions
 from rlnb.policy.encoders import make_encoder
@@ -57,7 +60,7 @@ class Memory(nn.Module):
     def __init__(self, layout: Layout, encoder: bytes | None, actions: Actions, width: int) -> None:
         super().__init__()
         self.encoder, features = make_encoder(layout, encoder)
-        self.features, self._inputs = features + width, layout.width
+        self.features, self._inputs, self._actions = features + width, layout.width, actions
         self._sizes = [actions.encoded_size, width, width]  # of the state's parts
         self.state_size = sum(self._sizes)
         self.lstm = nn.LSTM(features + actions.encoded_size, width)
@@ -100,10 +103,22 @@ class Memory(nn.Module):
     # The losses get the outputs cut off from the LSTM, and add their gradients to those. One pass
     # back through time then serves them all, whether they use autograd or are written out.
 
-    def hand_out(self, outputs: Tensor) -> Tensor:
-        self._outputs, self.handed_out = outputs, outputs.detach().requires_grad_()
-        self.handed_out.grad = torch.zeros_like(outputs)
-        return self.handed_out
+    def recall(
+        self, steps: Arrays, sequences: Sequences, to_inputs: Callable[[np.ndarray], np.ndarray]
+    ) -> dict[str, Tensor]:
+        """The outputs before and after each transition. `to_inputs` scales rows."""
+        (places, times, numbers, lengths), firsts = sequences, sequences.places[0]
+        rows = steps["observations"][firsts], steps["next_observations"][places.ravel()]
+        inputs = to_inputs(np.concatenate(rows)).reshape(len(places) + 1, len(firsts), -1)
+        actions = self._actions.encode(steps["actions"][places.ravel()]).reshape(*places.shape, -1)
+        tensor = partial(torch.as_tensor, device=next(self.lstm.parameters()).device)
+        outputs = self(tensor(inputs), tensor(steps["memory"][firsts]), tensor(actions))
+        # The gradient of index_select adds up in the same order on any number of threads.
+        self._outputs = outputs.flatten(0, 1).index_select(0, tensor(times * len(firsts) + numbers))
+        self.handed_out = self._outputs.detach().requires_grad_()
+        self.handed_out.grad = torch.zeros_like(self.handed_out)
+        after = outputs.detach()[times + lengths, numbers]
+        return {"observations": self.handed_out, "next_observations": after}
 
     def add_gradient(self, gradient: np.ndarray) -> None:
         """From a `Tape`: the gradient in a network's inputs, shaped (inputs, batch)."""
