@@ -141,8 +141,9 @@ def _stop(arguments: argparse.Namespace) -> int:
 def _plot(arguments: argparse.Namespace) -> int:
     """Save a run's figure."""
     run = rlnb.open_run(arguments.folder)
+    evaluated = ["evaluation", *(f"evaluation.{name}" for name in run.evaluations.columns[1:])]
     for name in arguments.panel or ():
-        choice("--panel", name, [*run.episodes.columns, *run.updates.columns, "evaluation"])
+        choice("--panel", name, [*run.episodes.columns, *run.updates.columns, *evaluated])
     output = arguments.output or run.folder / "plot.png"
     run.plot(arguments.panel).savefig(output, dpi=150)
     print(output)
@@ -230,5 +231,6 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "NAME": str,
     "NAME=VALUE": _assignment,
     "MODULE:NAME": _imported,
+    "ENV": _env,
     "RULE": _rule,
 }

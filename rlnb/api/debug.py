@@ -36,7 +36,7 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
     try:
         config.register_ids(replace=False)
         index = -1 if failure.env_index is None else failure.env_index
-        guarded = config.guarded_env(index, Activity(), index >= 0, failure.episode or 0)
+        guarded = config.guarded_env(index, Activity(), failure.episode or 0)
     except Failed as failed:
         raise failed.__cause__ or failed from None
     if run.masks:

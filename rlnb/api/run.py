@@ -105,7 +105,7 @@ class Run:
 
     @property
     def evaluations(self) -> "pd.DataFrame":
-        """A row for each evaluation episode, with the `step` at which it was run."""
+        """A row for each evaluation episode: its `step`, its reward, and your statistics."""
         return self._table("evaluations")
 
     @property
@@ -207,7 +207,7 @@ class Run:
     def policy(self, which: str | int = "last") -> "Policy":
         """The "last" policy, the "best", or the one that `save_when` kept at a given step.
 
-        Best is by evaluation where there is one, else by the average reward of 20 episodes.
+        Best is by the mean of `best_by`, in an evaluation or else over 20 episodes.
         This works during training too.
         """
         from rlnb.policy.policy import load_policy

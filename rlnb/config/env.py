@@ -23,45 +23,58 @@ from rlnb.worker.env_factory import (
 )
 
 
-def pack_env(env: Any) -> Code:
+def pack_env(env: Any, option: str = "env") -> Code:
     """Check `env` in the caller, and make it ready to travel."""
     if isinstance(env, Code):  # The Designer packs it, to give it the user's name.
         return env
     if isinstance(env, str | EnvSpec):
-        spec = find_spec(env) if isinstance(env, str) else env
+        spec = find_spec(env, option) if isinstance(env, str) else env
         return Code.of(_spec_fields(spec), spec.id)
     if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_async"):
         raise TypeError(
-            "env is a vector environment, but rlnb makes the copies itself. "
+            f"{option} is a vector environment, but rlnb makes the copies itself. "
             "Pass one environment's id, class or factory, and set n_envs."
         )
     if not is_instance(env) and not callable(env):
-        raise TypeError(f"env must be a Gymnasium id, class, factory or instance, not {env!r:.80}.")
+        raise TypeError(
+            f"{option} must be a Gymnasium id, class, factory or instance, not {env!r:.80}."
+        )
     name = name_of(getattr(env, "unwrapped", env) if is_instance(env) else env)
     try:
         return Code.of(env, name)
     except Exception as error:
         raise Unsendable(
-            f"env ({name}) cannot be pickled, so it cannot reach a worker: {error}. Pass a class "
-            "or a factory instead, a function that opens such things itself and returns a new "
+            f"{option} ({name}) cannot be pickled, so it cannot reach a worker: {error}. Pass a "
+            "class or a factory instead, a function that opens such things itself and returns a new "
             f"environment, like `lambda: {name}(...)`."
         ) from None
 
 
-def check_env_kwargs(env: Any, env_kwargs: dict[str, Any]) -> None:
+def check_env_kwargs(env: Any, env_kwargs: dict[str, Any], option: str = "env") -> None:
     if is_instance(env) and env_kwargs:
         raise ValueError(
-            "env_kwargs cannot apply to an environment that is built already. "
-            "Pass its class instead, or leave env_kwargs out."
+            f"{option}_kwargs cannot apply to an environment that is built already. "
+            f"Pass its class instead, or leave {option}_kwargs out."
         )
     if is_instance(env) or (signature := signature_of(env)) is None:
         return
     if not takes_any(signature):
-        only_known(env_kwargs, list(signature.parameters), f"env_kwargs: {name_of(env)}")
+        only_known(env_kwargs, list(signature.parameters), f"{option}_kwargs: {name_of(env)}")
     try:
         signature.bind(**env_kwargs, **{"env_index": 0} if takes_index(env, env_kwargs) else {})
     except TypeError as error:
-        raise TypeError(f"env: {name_of(env)} is {error}. Give it in env_kwargs.") from None
+        raise TypeError(
+            f"{option}: {name_of(env)} is {error}. Give it in {option}_kwargs."
+        ) from None
+
+
+def check_eval_env_kwargs(given: Mapping[str, Any], has_eval_env: bool) -> None:
+    """Check what was `given` to one call. A resume loads none of the run's own code for this."""
+    changes = dict(given.get("eval_env_kwargs") or {})
+    if given.get("eval_env") is not None:
+        check_env_kwargs(given["eval_env"], changes, "eval_env")
+    elif changes and not has_eval_env and {"env", "env_kwargs"} <= given.keys():
+        check_env_kwargs(given["env"], {**(given["env_kwargs"] or {}), **changes}, "eval_env")
 
 
 def check_wrappers(value: Any) -> list[Any]:

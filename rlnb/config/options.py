@@ -131,6 +131,15 @@ def _tensorboard(name: str, value: Any) -> bool | str:
     return os.path.abspath(path)
 
 
+def _best_by(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.removeprefix("-"):
+        raise TypeError(
+            f'{name} takes a statistic\'s name, like "success", or "-error" for the least, '
+            f"not {value!r:.80}."
+        )
+    return value
+
+
 def _device(name: str, value: Any) -> str:
     if not re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d+)?", str(value)):
         raise ValueError(
@@ -263,10 +272,45 @@ class Options:
     eval_every: Option[int | None] = Option(
         None,
         optional(count),
-        "Steps between evaluations, which play without exploration. By default there are none.",
+        "Steps between evaluations. By default there are none.",
         affects="tables",
     )
     eval_episodes: Option[int] = Option(10, count, "Episodes in an evaluation.", affects="tables")
+    eval_env: Option[Code | None] = Option(
+        None,
+        optional(lambda name, value: pack_env(value, name)),
+        "What evaluation plays on, where it is not `env`.",
+        read=Code.read,
+        flag=Flag("ENV"),
+        affects="tables",
+    )
+    eval_env_kwargs: Option[Code | None] = Option(
+        None,
+        optional(_env_kwargs),
+        "Arguments for `eval_env`. Without one, changes to `env_kwargs` for the evaluation.",
+        read=Code.read,
+        flag=Flag("NAME=VALUE", "--eval-env-kwarg", repeated=True),
+        affects="tables",
+    )
+    eval_deterministic: Option[bool] = Option(
+        True, arguments.flag, "False for evaluation to explore as training does.", affects="tables"
+    )
+    eval_callbacks: Option[tuple[Code, ...] | None] = Option(
+        None,
+        optional(_callbacks),
+        "The callbacks of the evaluation. By default those of `callbacks` that return values.",
+        read=_each(Code.read),
+        flag=Flag("MODULE:NAME", "--eval-callback", repeated=True, help="One for the evaluation."),
+        affects="tables",
+    )
+    best_by: Option[str] = Option(
+        "reward",
+        _best_by,
+        'The statistic that decides the "best" policy, in evaluation if there is any. With a minus '
+        'in front, as in "-error", less is better.',
+        flag=Flag("NAME"),
+        affects="tables",
+    )
     baseline: Option[Code | None] = Option(
         None,
         optional(lambda name, value: pack(name, check_controller(name, value))),

@@ -14,13 +14,14 @@ from rlnb._util.version import VERSION
 from rlnb.algorithms.settings import ALGORITHMS, check_fit
 from rlnb.config.algorithm import AlgorithmConfig, as_algorithm
 from rlnb.config.cluster import Cluster, Dask, cluster_to_json
-from rlnb.config.env import check_env_kwargs, registrations_for
+from rlnb.config.env import check_env_kwargs, check_eval_env_kwargs, registrations_for
 from rlnb.config.limits import LARGEST_NODE, check_counts, check_memory, check_workers
 from rlnb.config.options import OPTIONS, Options, usable_cpus
 from rlnb.config.slurm import Slurm
 from rlnb.config.when import When
 from rlnb.store.code import Code
 from rlnb.store.folder import FORMAT, RunFolder, Status, timestamp
+from rlnb.store.tables import is_of_evaluation
 from rlnb.worker.config import WorkerConfig
 from rlnb.worker.env_factory import is_instance
 
@@ -52,6 +53,8 @@ class RunConfig(Options):
                 values[name] = option.check(name, option.default)
             elif stored[name] is not None:
                 values[name] = option.read(stored[name], folder.code)
+        if "eval_callbacks" not in stored:  # The run began when evaluation had no callbacks.
+            values["eval_callbacks"] = ()
         if entries := stored.get("registrations"):
             values["registrations"] = tuple(Code.read(entry, folder.code) for entry in entries)
         return cls(**values)
@@ -89,6 +92,10 @@ class RunConfig(Options):
             self.on_error,
             self.paths,
             hindsight=self.algorithm.values.get("hindsight", False),
+            eval_env=self.eval_env,
+            eval_env_kwargs=self.eval_env_kwargs,
+            eval_deterministic=self.eval_deterministic,
+            eval_callbacks=self.eval_callbacks,
         )
 
 
@@ -103,6 +110,7 @@ def new_config(
         name: each.check(name, given.get(name, each.default)) for name, each in OPTIONS.items()
     }
     check_env_kwargs(env, dict(options.get("env_kwargs") or {}))
+    check_eval_env_kwargs({"env_kwargs": None, **given}, bool(values["eval_env"]))
     if is_instance(env) and hasattr(env, "action_space"):
         check_fit(algorithm, env.action_space)
     if values["seed"] is None:
@@ -139,7 +147,10 @@ def resumed_config(
         if values["env"].path:  # An import path stays the same when its file is mended.
             values["env_revision"] = (old.env_revision or 0) + 1
         paths = user_paths() + paths
-    if options.keys() & {"env", "env_kwargs", "wrappers"}:
+    if "eval_env" in options and "eval_env_kwargs" not in options:
+        values["eval_env_kwargs"] = None  # They were meant for another environment.
+    check_eval_env_kwargs(options, bool(values["eval_env"]))
+    if options.keys() & {"env", "env_kwargs", "wrappers", "eval_env", "eval_env_kwargs"}:
         values["registrations"] = _registrations(values)
     if "env" in options or not os.path.isdir(old.directory):
         values["directory"] = os.getcwd()
@@ -170,7 +181,8 @@ def check_names(given: Mapping[str, Any]) -> None:
 def _registrations(values: dict[str, Any]) -> tuple[Code, ...] | None:
     """A resume keeps those that this process does not have."""
     found = {code.name: code for code in values.get("registrations") or ()}
-    found |= registrations_for(values["env"], [values["env_kwargs"], *values["wrappers"]])
+    others = [values[name] for name in ("env_kwargs", "eval_env", "eval_env_kwargs")]
+    found |= registrations_for(values["env"], [*filter(None, others), *values["wrappers"]])
     return tuple(found.values()) or None
 
 
@@ -198,10 +210,18 @@ def _resolved(values: dict[str, Any], free_slots: FreeSlots | None) -> RunConfig
     is_remote = isinstance(config.cluster, Slurm) or (config.cluster and config.cluster.whole)
     memory = LARGEST_NODE if is_remote else process_memory()
     check_memory(config.algorithm.values, config.n_envs, memory)
-    for name, rules in {"stop_when": config.stop_when, "save_when": config.save_when}.items():
-        if not config.eval_every and any(rule.name == "evaluation" for rule in rules):
-            raise ValueError(f"{name} names 'evaluation', which needs eval_every= as well.")
+    for use in () if config.eval_every else _uses_of_evaluation(config):
+        raise ValueError(f"{use}, which needs eval_every= as well.")
     return config
+
+
+def _uses_of_evaluation(config: RunConfig) -> Iterator[str]:
+    named = [("best_by", config.best_by.removeprefix("-"))]
+    named += [(key, rule.name) for key in ("stop_when", "save_when") for rule in vars(config)[key]]
+    yield from (f"{option} names {name!r}" for option, name in named if is_of_evaluation(name))
+    for option in () if config.baseline else ("eval_env", "eval_env_kwargs"):
+        if vars(config)[option]:
+            yield f"{option} is for the evaluation"
 
 
 def _workers(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rlnb._util.arguments import number, whole
+from rlnb.store.tables import is_of_evaluation
 
 COUNTERS = ("episode", "step", "time")
 
@@ -14,10 +15,11 @@ class When:
     `When("reward", above=475)` holds when 20 episodes in a row average 475 or more.
 
     Args:
-        name: A column of `run.episodes`, or "evaluation" for an evaluation's mean reward.
+        name: A column of `run.episodes`, or "evaluation" for an evaluation's mean reward, or
+            one like "evaluation.success" for its mean of a column of `run.evaluations`.
         above, below: The bound. Give one of the two.
         window: How many values are averaged: 20, but 1 for "episode", "step", "time" and
-            "evaluation". An episode without the statistic does not count.
+            evaluations. An episode without the statistic does not count.
     """
 
     name: str
@@ -32,6 +34,6 @@ class When:
             raise ValueError(f"When({self.name!r}) needs one bound: above= or below=.")
         side = "below" if self.above is None else "above"
         object.__setattr__(self, side, number(side, getattr(self, side)))
-        usual = 1 if self.name in (*COUNTERS, "evaluation") else 20
+        usual = 1 if self.name in COUNTERS or is_of_evaluation(self.name) else 20
         window = usual if self.window is None else whole("window", self.window)
         object.__setattr__(self, "window", window)

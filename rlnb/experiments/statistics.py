@@ -9,6 +9,7 @@ import numpy as np
 from rlnb.config.when import When
 from rlnb.figures import seeds
 from rlnb.figures.data import RunData
+from rlnb.store.tables import is_of_evaluation
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +69,7 @@ def difference(
 def first_reached(run: RunData, rule: When) -> tuple[float, float]:
     """The steps and the seconds after which a rule first held; infinite if it never did."""
     (steps, values), (seconds, _) = (seeds.values_of(run, rule.name, x) for x in ("steps", "time"))
-    if rule.name == "evaluation":  # whose value is the mean of the episodes at one step
+    if is_of_evaluation(rule.name):  # whose value is the mean of the episodes at one step
         steps, firsts, counts = np.unique(steps, return_index=True, return_counts=True)
         values, seconds = np.add.reduceat(values, firsts) / counts, seconds[firsts]
     window = rule.window or 1

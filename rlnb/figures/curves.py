@@ -46,14 +46,16 @@ def curve(ax: Axes, data: RunData, view: View, panel: Curve) -> None:
         _by_worker(ax, data, view, column)
     else:
         _statistic(ax, data, view, names[0], RED if table is data.evaluations else BLUE)
-    if names == ["reward"] and "reward" in data.evaluations.columns:
-        _evaluations(ax, data, view, INK if view.by_worker else RED, "evaluation")
-    if names in (["reward"], ["evaluation"]) and "reward" in data.baseline.columns:
-        mean = float(data.baseline.cells("reward").mean())
+    is_alone = len(names) == 1 and table is not data.updates
+    if is_alone and table is data.episodes and _has_numbers(data.evaluations, column):
+        _evaluations(ax, data, view, column, INK if view.by_worker else RED, "evaluation")
+    is_judged = table is data.evaluations or column == "reward"
+    if is_alone and is_judged and _has_numbers(data.baseline, column):
+        mean = float(data.baseline.series(column).values.mean())
         ax.axhline(mean, color=GREEN, ls="--", lw=1.2, label="baseline", zorder=2.5)
     if panel.log:
         _logarithmic(ax)
-    _label(ax, data, view, _y_label(names, table is data.episodes))
+    _label(ax, data, view, _y_label(names, table is not data.updates))
 
 
 def value_estimates(ax: Axes, data: RunData, view: View) -> None:
@@ -72,7 +74,7 @@ def _statistic(
     table, column = data.find(name)
     series = _numbers(table, column)
     if table is data.evaluations:
-        _evaluations(ax, data, view, colour, label)
+        _evaluations(ax, data, view, column, colour, label)
         return
     window = view.smoothing or fitting_window(len(series))
     each = "episode" if table is data.episodes else "update"
@@ -96,6 +98,13 @@ def _by_worker(ax: Axes, data: RunData, view: View, column: str) -> None:
             _values(ax, x, series, colour, None)
         label = f"{'' if index else 'worker '}{worker}" if worker in labelled else None
         _average(ax, x, series, window, colour, label)
+
+
+def _has_numbers(table: Table, column: str) -> bool:
+    is_statistic = column != "step" and column in table.columns
+    return (
+        is_statistic and table.columns[column].holds == "numbers" and len(table.series(column)) > 0
+    )
 
 
 def _numbers(table: Table, column: str) -> Series:
@@ -122,9 +131,11 @@ def _average(ax: Axes, x: XOfRows, series: Series, window: int, colour: Any, lab
     ax.plot(*(thinned(*line) if window > 1 else line), color=colour, label=label)
 
 
-def _evaluations(ax: Axes, data: RunData, view: View, colour: Any, label: str | None) -> None:
+def _evaluations(
+    ax: Axes, data: RunData, view: View, column: str, colour: Any, label: str | None
+) -> None:
     table = data.evaluations
-    series = table.series("reward")
+    series = table.series(column)
     steps = table.cells("step")[series.rows]
     _, first, group = np.unique(steps, return_index=True, return_inverse=True)
     means = np.bincount(group, series.values) / np.bincount(group)

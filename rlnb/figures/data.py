@@ -13,7 +13,7 @@ from rlnb.figures.panels import XAxis
 from rlnb.figures.series import Floats, GrowingArray, Indices, Series
 from rlnb.store.folder import ENDED, RunFolder
 from rlnb.store.rows import Row
-from rlnb.store.tables import COLUMNS, TableReader
+from rlnb.store.tables import COLUMNS, TableReader, is_of_evaluation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,6 +139,9 @@ class RunData:
         sources = {name: (self.episodes, name) for name in self.episodes.columns}
         if "reward" in self.evaluations.columns:
             sources.setdefault("evaluation", (self.evaluations, "reward"))
+        for name in self.evaluations.columns:
+            if name != "step":
+                sources.setdefault(f"evaluation.{name}", (self.evaluations, name))
         for name in self.updates.columns:
             if name not in COLUMNS["updates"]:
                 sources[f"updates.{name}" if name in sources else name] = (self.updates, name)
@@ -147,7 +150,8 @@ class RunData:
     def statistics(self) -> dict[str, Holds]:
         """What each name holds, but for those that only say when and where a row was made."""
         found = {name: table.columns[key].holds for name, (table, key) in self.sources().items()}
-        return {name: holds for name, holds in found.items() if name not in _BOOKKEEPING}
+        hidden = (*_BOOKKEEPING, "evaluation.reward")  # which is "evaluation"
+        return {name: holds for name, holds in found.items() if name not in hidden}
 
     def find(self, name: str) -> tuple[Table, str]:
         sources = self.sources()
@@ -155,8 +159,11 @@ class RunData:
             return sources[name]
         if name in ("actor_loss", "critic_loss") and not self.updates.length:
             raise NothingToDraw(f"The learner has made no update{self.yet}.")
-        self.require_episodes()
-        hint = "" if name in (*COLUMNS["episodes"], "evaluation") else suggest(name, sources, 6)
+        if is_of_evaluation(name) and not self.evaluations.length:
+            raise NothingToDraw(f"There has been no evaluation{self.yet}.")
+        if not is_of_evaluation(name):
+            self.require_episodes()
+        hint = "" if name in COLUMNS["episodes"] else suggest(name, sources, 6)
         raise NothingToDraw(f"No values of {name!r}{self.yet}. {hint}")
 
     def require_episodes(self) -> None:

@@ -14,8 +14,8 @@ class Curve:
     """A statistic over the course of training, with its moving average.
 
     Args:
-        name: A column of `run.episodes` or `run.updates`, or "evaluation". Give a list of names
-            to draw several in one panel.
+        name: A column of `run.episodes` or `run.updates`, "evaluation", or one like
+            "evaluation.success". Give a list of names to draw several in one panel.
         log: Whether the y axis is logarithmic.
         title: The panel's title, in place of the name.
     """

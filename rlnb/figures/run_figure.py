@@ -99,6 +99,8 @@ def default_panels(data: RunData) -> list[str]:
     """The reward, the user's statistics, and then the built-in ones while there is room."""
     sources = data.sources()
     custom = [name for name in data.episodes.columns if name not in COLUMNS["episodes"]]
+    known = {*data.episodes.columns, *COLUMNS["episodes"]}  # Their panels show the evaluation too.
+    custom += [f"evaluation.{name}" for name in data.evaluations.columns if name not in known]
     learned = [name for name, (table, _) in sources.items() if table is data.updates]
     if data.settings.get("recorded"):
         speeds = [SPEEDS] * any(row.get("speed") for row in data.status.workers)

@@ -1,6 +1,8 @@
 """What a callback is, and what it is given."""
 
+import dis
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -64,6 +66,21 @@ class Callback:
     def on_episode_end(self, episode: Episode) -> dict[str, Any] | None:
         """Called before the next reset. Return statistics by name."""
         return None
+
+
+def returns_values(callback: Any) -> bool:
+    """False for a callback that is there for its effects: its code can only return None."""
+    hook = hooks_of(callback).get("on_episode_end")
+    function = getattr(hook, "func", hook)  # functools.partial
+    if not (code := getattr(function, "__code__", None)):
+        return hook is not None
+    for before, op in pairwise(dis.get_instructions(code)):
+        if op.opname == "RETURN_CONST" and op.argval is not None:
+            return True
+        is_none = before.opname == "LOAD_CONST" and before.argval is None and not op.is_jump_target
+        if op.opname == "RETURN_VALUE" and not is_none:
+            return True
+    return False
 
 
 def hooks_of(callback: Any) -> dict[str, Any]:

@@ -32,6 +32,11 @@ COLUMNS = {
 COLUMNS["baseline"] = COLUMNS["episodes"]
 
 
+def is_of_evaluation(name: str) -> bool:
+    """Whether a rule or a panel means `evaluations`: "evaluation", or "evaluation.COLUMN"."""
+    return name.partition(".")[0] == "evaluation"
+
+
 def _segment(directory: Path, table: str, number: int) -> Path:
     return directory / f"{table}.{number}.jsonl"
 

@@ -3,7 +3,6 @@
 import dataclasses
 import time
 from collections.abc import Callable, Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,9 @@ from rlnb.stats.values import check_count, column
 from rlnb.store.failure import Failed
 from rlnb.store.files import replace
 from rlnb.store.folder import RunFolder, Status
-from rlnb.store.tables import COLUMNS, TableWriter
+from rlnb.store.tables import COLUMNS, TableWriter, is_of_evaluation
 from rlnb.trainer.pool import Delivery
-from rlnb.trainer.rules import Rules
+from rlnb.trainer.rules import Rules, evaluation_means
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import Finished
 
@@ -40,7 +39,9 @@ class EpisodeLog:
         self._folder, self._tables, self._status = folder, tables, status
         self._rules, self._eval_episodes = Rules(config), config.eval_episodes
         self._names: dict[str, None] = {}
+        self._evaluated: dict[str, None] = {}  # the names that evaluations have had
         self._untracked = dict.fromkeys(config.track, "")
+        self._has_eval_env = bool(config.eval_every and (config.eval_env or config.eval_env_kwargs))
         self._episodes_here = 0  # since this trainer started
         self._unsaved: dict[str, PolicySpec] = {}
         self._saved_at = -_SAVE_SECONDS
@@ -103,12 +104,20 @@ class EpisodeLog:
         renamed = {f"learner.{k}" if k in row else k: v for k, v in statistics.items()}
         self._tables.add("updates", row | renamed)
 
-    def add_evaluation(self, results: list[tuple[float, int]], policy: PolicySpec) -> None:
+    def add_evaluation(self, episodes: list[Finished], policy: PolicySpec) -> None:
         step = self._status.steps
-        for reward, length in results:
-            self._tables.add("evaluations", {"step": step, "reward": reward, "length": length})
-        if len(results) == self._eval_episodes:  # without the failed ones, the mean is too high
-            self.judge({"evaluation": fmean(reward for reward, _ in results)}, policy, step)
+        rows = [
+            {"reward": e.reward, "length": e.length, "terminated": e.terminated, **e.statistics}
+            for e in episodes
+        ]
+        for row in rows:
+            self._tables.add("evaluations", {"step": step, **row})
+            # With an eval_env, a tracked name may be one that only it has.
+            self._untracked = {n: h for n, h in self._untracked.items() if column(n) not in row}
+        if len(rows) == self._eval_episodes:  # without the failed ones, the mean is too high
+            means = evaluation_means(rows)
+            self._evaluated |= dict.fromkeys(means)
+            self.judge(means, policy, step)
 
     def add_baseline(self, episodes: dict[int, Finished]) -> None:
         steps = 0
@@ -118,7 +127,7 @@ class EpisodeLog:
 
     def judge(self, row: dict[str, Any], policy: PolicySpec, step: int) -> None:
         """Show a row to the rules. `policy` is the one that earned it."""
-        if self._rules.best.see(row):
+        if self._rules.is_best(row):
             self._unsaved["best"] = policy
         for window in self._rules.save_when:
             if window.see(row):
@@ -129,11 +138,13 @@ class EpisodeLog:
 
     def check_names(self, final: bool = False) -> None:
         """Report names that were asked for and have not come. Raises `Failed`."""
-        if not self._episodes_here:
+        if not (self._episodes_here or self._evaluated):
             return
-        due, notes = final or self._episodes_here >= TRACK_PATIENCE, {}
-        for option, name in self._rules.unseen() if due else ():
-            hint = suggest(name, [*self._names, *COLUMNS["episodes"]])
+        due, notes = self._episodes_here >= (1 if final else TRACK_PATIENCE), {}
+        for option, name in self._rules.unseen():
+            if not (self._evaluated if is_of_evaluation(name) else due):
+                continue
+            hint = suggest(name, [*self._names, *COLUMNS["episodes"], *self._evaluated])
             notes[f"warning: no {name}"] = (
                 f"{option} names {name!r}, but no episode has reported a number by that name, so "
                 f"the rule cannot hold. {hint}"
@@ -144,7 +155,7 @@ class EpisodeLog:
         self._status.notes = others | notes
         try:
             check_count(len(self._names))
-            if due and self._untracked:
+            if due and self._untracked and (self._evaluated or not self._has_eval_env):
                 raise unknown_track(*next(iter(self._untracked.items())))
         except Unfit as unfit:
             raise Failed(diagnose(unfit, "settings")) from None

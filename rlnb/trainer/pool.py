@@ -203,8 +203,8 @@ class Pool:
         self._taken_from: _Slot = self._slots[delivery.worker]
         return [delivery]
 
-    def evaluate(self, count: int, most_steps: int) -> list[tuple[float, int]]:
-        """Each episode's reward and length."""
+    def evaluate(self, count: int, most_steps: int) -> list[Finished]:
+        """The evaluation's episodes, but for any that failed."""
         return list(self._play("evaluate", self.published.pickled, count, most_steps).values())
 
     def baseline(self, controller: Code, count: int, most_steps: int) -> dict[int, Finished]:

@@ -5,10 +5,24 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import mean
 from typing import Any
 
 from rlnb.config.run import RunConfig
 from rlnb.config.when import COUNTERS, When
+from rlnb.store.rows import Row
+from rlnb.store.tables import is_of_evaluation
+
+
+def evaluation_means(rows: list[Row]) -> dict[str, float]:
+    """An evaluation as rules see it. An episode without a statistic does not count for it."""
+    columns: dict[str, list[float]] = {}
+    for row in rows:
+        for name, value in row.items():
+            if isinstance(value, int | float) and math.isfinite(value):
+                columns.setdefault(f"evaluation.{name}", []).append(float(value))
+    means = {name: mean(values) for name, values in columns.items()}
+    return {"evaluation": means["evaluation.reward"], **means}
 
 
 @dataclass
@@ -66,12 +80,28 @@ class Rules:
         self._env = hashlib.sha256(codes.encode()).hexdigest()[:12]
         self.stop_when = [RuleWindow(rule) for rule in config.stop_when]
         self.save_when = [RuleWindow(rule) for rule in config.save_when]
-        self.best = RuleWindow(When("evaluation" if config.eval_every else "reward", above=-1e300))
+        reward = "evaluation" if config.eval_every else "reward"
+        name = config.best_by.removeprefix("-")
+        if config.eval_every and not is_of_evaluation(name):
+            name = reward if name == "reward" else f"evaluation.{name}"
+        lowest = config.best_by.startswith("-")
+        self._best = RuleWindow(When(name, below=1e300) if lowest else When(name, above=-1e300))
+        self._tie = RuleWindow(When(reward, above=-1e300))
+
+    def is_best(self, row: Row) -> bool:
+        """Of evaluations with the same score, such as all successes, the higher reward wins."""
+        if better := self._best.see(row):
+            self._tie.record = None
+        if "evaluation" not in row or row.get(self._best.rule.name) is None:
+            return better
+        score = self._best.mean if self._best.rule.above else -self._best.mean
+        return (score == self._best.record and self._tie.see(row)) or better
 
     def unseen(self) -> Iterator[tuple[str, str]]:
         """The option and the name of each rule that has had no number yet."""
-        for option in ("stop_when", "save_when"):
-            for window in getattr(self, option):
+        groups = {"stop_when": self.stop_when, "save_when": self.save_when, "best_by": [self._best]}
+        for option, windows in groups.items():
+            for window in windows:
                 if not window.seen and window.rule.name not in ("evaluation", *COUNTERS):
                     yield option, window.rule.name
 
@@ -87,7 +117,8 @@ class Rules:
             window.record = None  # it stops the run whenever it holds
 
     def _by_key(self) -> dict[str, RuleWindow]:
-        groups = {"stop": self.stop_when, "save": self.save_when, "best": [self.best]}
+        groups = {"stop": self.stop_when, "save": self.save_when, "best": [self._best]}
+        groups["tie"] = [self._tie]
         return {
             " ".join(map(str, [self._env, role, *vars(window.rule).values()])): window
             for role, windows in groups.items()

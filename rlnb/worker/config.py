@@ -6,6 +6,7 @@ from typing import Any
 
 from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Description, describe
+from rlnb.stats.callbacks import returns_values
 from rlnb.stats.recorder import Track
 from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Source
@@ -34,6 +35,10 @@ class WorkerConfig:
     paths: list[str]  # where the user's modules are
     modules: ModuleState = field(default_factory=dict)  # as the notebook has them
     hindsight: bool = False
+    eval_env: Code | None = None
+    eval_env_kwargs: Code | None = None
+    eval_deterministic: bool = True
+    eval_callbacks: tuple[Code, ...] | None = None
 
     def register_ids(self, replace: bool) -> None:
         register([_load(code, "env") for code in self.registrations], replace)
@@ -42,7 +47,6 @@ class WorkerConfig:
         self,
         index: int,
         activity: Activity,
-        statistics: bool = True,
         episode: int = 0,
         imported: Callable[[], object] = lambda: None,
     ) -> GuardedEnv:
@@ -52,10 +56,12 @@ class WorkerConfig:
         `imported` is called once the user's code is loaded, before anything is built.
         """
         activity.note(Doing.BUILDING, index)
-        source, kwargs = _load(self.env, "env"), _load(self.env_kwargs, "env_kwargs")
+        source, kwargs = self._source(evaluating=index < 0)
         wrappers = [_load(code, "wrappers") for code in self.wrappers]
-        callbacks = [_load(code, "callbacks") for code in self.callbacks if statistics]
+        callbacks = self.new_callbacks(evaluating=index < 0)
         try:
+            if kwargs and is_instance(source):
+                raise TypeError(f"it is built already, so it cannot take {kwargs!r:.80}")
             numbered = takes_index(source, kwargs)
             imported()
             # An instance has just been unpickled, so it is a copy already.
@@ -66,9 +72,12 @@ class WorkerConfig:
             spaces_of(env)
             for space in (env.observation_space, env.action_space):
                 space.seed(derive_seed(self.seed, "space", index))
-            layout, track = Layout(env.observation_space), self.track if statistics else []
+            layout = Layout(env.observation_space)
         except (Exception, SystemExit) as error:
-            advice = "It happened while the environment was being built, in a worker process."
+            whose = "evaluation's " * (index < 0)
+            advice = (
+                f"It happened while the {whose}environment was being built, in a worker process."
+            )
             raise Failed(diagnose(error, "environment", advice)) from error
         return GuardedEnv(
             env,
@@ -79,10 +88,25 @@ class WorkerConfig:
             if self.reset_options
             else None,
             gamma=self.gamma,
-            track=track,
+            track=self.track,
             callbacks=callbacks,
             activity=activity,
         )
+
+    def new_callbacks(self, evaluating: bool) -> list[Any]:
+        if evaluating and self.eval_callbacks is not None:
+            return [_load(code, "eval_callbacks") for code in self.eval_callbacks]
+        # One that only writes or counts is meant for training's episodes.
+        callbacks = [_load(code, "callbacks") for code in self.callbacks]
+        return list(filter(returns_values, callbacks)) if evaluating else callbacks
+
+    def _source(self, evaluating: bool) -> tuple[Any, dict[str, Any]]:
+        """What builds the environment, and its arguments."""
+        changes = self.eval_env_kwargs if evaluating else None
+        kwargs = _load(changes, "eval_env_kwargs") if changes else {}
+        if evaluating and self.eval_env:
+            return _load(self.eval_env, "eval_env"), kwargs
+        return _load(self.env, "env"), _load(self.env_kwargs, "env_kwargs") | kwargs
 
 
 def spaces_of(env: Any) -> Spaces:
@@ -91,7 +115,7 @@ def spaces_of(env: Any) -> Spaces:
 
 
 def _load(code: Code, argument: str) -> Any:
-    source: Source = "callback" if argument == "callbacks" else "environment"
+    source: Source = "callback" if argument.endswith("callbacks") else "environment"
     return load_code(code, argument, source)
 
 

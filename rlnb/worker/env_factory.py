@@ -142,7 +142,7 @@ def takes_any(signature: inspect.Signature) -> bool:
     return any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
 
 
-def find_spec(name: str) -> EnvSpec:
+def find_spec(name: str, option: str = "env") -> EnvSpec:
     module, _, env_id = name.rpartition(":")
     try:
         if module:
@@ -152,4 +152,4 @@ def find_spec(name: str) -> EnvSpec:
             env_id = f"{env_id}-v{newest}"
         return gymnasium.spec(env_id)
     except (gymnasium.error.Error, ImportError) as error:
-        raise ValueError(f"env={name!r} is not a registered Gymnasium id. {error}") from None
+        raise ValueError(f"{option}={name!r} is not a registered Gymnasium id. {error}") from None

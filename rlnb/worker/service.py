@@ -24,6 +24,7 @@ from rlnb._util.processes import import_from
 from rlnb.envs.labels import labels_of
 from rlnb.policy.labels import Labels
 from rlnb.policy.spaces import difference, in_float32
+from rlnb.stats.recorder import Recorder
 from rlnb.store import files, logs
 from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Failure, Source
@@ -32,6 +33,7 @@ from rlnb.worker.activity import CLOSED, GRACE, Activity, Doing
 from rlnb.worker.collector import Collector, Fragment
 from rlnb.worker.config import Spaces, WorkerConfig, load_code, spaces_of
 from rlnb.worker.diagnosis import diagnose
+from rlnb.worker.evaluation import check_eval_spaces, in_evaluation
 from rlnb.worker.guarded_env import Finished, GuardedEnv, derive_seed
 from rlnb.worker.module_state import module_state, stale_modules
 from rlnb.worker.running_wrappers import running_wrappers
@@ -81,6 +83,9 @@ class Worker:
         warnings = stale_modules(modules, imported(), module_state(modules))
         warnings += running_wrappers(players[0].env) if worker == 0 else ()
         spaces, labels = _common_spaces(players), labels_of(players[0].env)
+        if worker == 0 and (config.eval_env or config.eval_env_kwargs):
+            with _globals_kept():  # A mistake in them shows now, and not after eval_every steps.
+                self._evaluating(0)
         return Hello(socket.gethostname(), os.getpid(), spaces, warnings, labels)
 
     def probe(self, policy: bytes, observations: list[Any]) -> agreement.Answers:
@@ -90,17 +95,19 @@ class Worker:
         assert self._collector
         return self._collector.collect(pickle.loads(policy), steps)
 
-    def evaluate(self, policy: bytes, episodes: list[int], most_steps: int) -> dict[int, Any]:
-        """The reward and length of each of these episodes."""
-        acting, results = pickle.loads(policy), {}
+    def evaluate(self, policy: bytes, episodes: list[int], most_steps: int) -> dict[int, Finished]:
+        """These episodes of the evaluation, with the run's statistics."""
+        acting, config, results = pickle.loads(policy), self._config, {}
         with _globals_kept():
             for episode in episodes:
-                player, seed = self._evaluating(episode, statistics=False)
+                player, seed = self._evaluating(episode)
                 try:
-                    player.play(acting, seed, most_steps)
-                    results[episode] = player.recorder.reward, player.recorder.length
+                    player.play(acting, seed, most_steps, config.eval_deterministic)
+                    results[episode] = player.finished({})  # It counts even if a callback fails.
+                    results[episode] = player.finished(player.statistics())
                 except (Exception, SystemExit) as error:
-                    self._survive_or_raise(player.diagnose(error))
+                    failure = in_evaluation(player.diagnose(error), bool(config.eval_env))
+                    self._survive_or_raise(failure)
         return results
 
     def baseline(self, code: Code, episodes: list[int], most_steps: int) -> dict[int, Finished]:
@@ -110,7 +117,7 @@ class Worker:
             for episode in episodes:
                 # A new copy, so that state that it keeps cannot depend on the workers' shares.
                 controller = load_code(code, "baseline", "callback")
-                player, seed = self._evaluating(episode, statistics=True)
+                player, seed = self._evaluating(episode)
                 try:
                     player.control(controller, seed, most_steps)
                     results[episode] = player.finished(player.statistics())
@@ -119,19 +126,25 @@ class Worker:
             self._close_evaluator()
         return results
 
-    def _evaluating(self, episode: int, statistics: bool) -> tuple[GuardedEnv, int]:
+    def _evaluating(self, episode: int) -> tuple[GuardedEnv, int]:
         """The environment and the seed for an episode of the evaluation.
 
         One that takes `env_index` is built for each episode, since a number for each worker would
-        make the result depend on the workers.
+        make the result depend on the workers. For that reason each episode has new callbacks too.
         """
         assert self._collector
         last = self._evaluator
         if last and last.numbered and last.episode != episode:
             self._close_evaluator()
         if not self._evaluator:
-            self._evaluator = self._config.guarded_env(-1, self._activity, statistics, episode)
-            _common_spaces([*self._collector.players, self._evaluator])
+            self._evaluator = self._config.guarded_env(-1, self._activity, episode)
+            _check_distinct([*self._collector.players, self._evaluator])
+            check_eval_spaces(
+                spaces_of(self._collector.players[0].env), spaces_of(self._evaluator.env)
+            )
+        else:
+            callbacks = self._config.new_callbacks(evaluating=True)
+            self._evaluator.recorder = Recorder(self._evaluator.env, self._config.track, callbacks)
         self._evaluator.episode = episode - 1
         _seed_globals(seed := derive_seed(self._config.seed, "evaluation", episode))
         return self._evaluator, seed
@@ -240,11 +253,15 @@ def serve(address: str, key: bytes, scratch: Path, log: Path) -> None:
         faulthandler.disable()
 
 
-def _common_spaces(players: list[GuardedEnv]) -> Spaces:
-    first, *others = (spaces_of(player.env) for player in players)
+def _check_distinct(players: list[GuardedEnv]) -> None:
     if len({id(getattr(p.env, "unwrapped", p.env)) for p in players}) < len(players):
         message = "the factory returned the same environment twice, so the copies would share it."
         raise Failed(Failure("environment", message, "Build a new environment on each call."))
+
+
+def _common_spaces(players: list[GuardedEnv]) -> Spaces:
+    _check_distinct(players)
+    first, *others = (spaces_of(player.env) for player in players)
     for other in others:
         check_same_spaces(first, other, "one copy of the environment", "another")
     return first
