@@ -66,6 +66,11 @@ def _parser() -> argparse.ArgumentParser:
     _add_list(train, "--set", "NAME=VALUE", "a setting of the algorithm, such as gamma=0.98")
     _add_training_options(train, resuming=False)
     _add_training_options(made["resume"], resuming=True)
+    made["resume"].add_argument(
+        "--keep-replay",
+        action=argparse.BooleanOptionalAction,
+        help="keep or drop the replay buffer (default: drop it if the environment is another)",
+    )
     plot.add_argument(
         "-o", "--output", help="a .png, .pdf or .svg file (default: plot.png in the run)"
     )
@@ -75,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     text = f"a {listing(FORMATS, 'or')} file; may be repeated"
     export.add_argument("-o", "--output", action="append", required=True, help=text)
     export.add_argument("--which", help="last (the default), best, or the step of a kept policy")
+    export.add_argument("--stage", type=int, help="of last or best (default: the newest)")
     return parser
 
 
@@ -113,6 +119,7 @@ def _resume(arguments: argparse.Namespace) -> int:
     run, options = rlnb.open_run(arguments.folder), _options(arguments)
     if run.state == "paused" and (run.settings["detach"] or not arguments.detach):
         del options["detach"]  # With no option changed, the paused workers stay.
+    options["keep_replay"] = arguments.keep_replay
     return _outcome(run.resume(wait=not arguments.detach, **options))
 
 
@@ -153,10 +160,12 @@ def _plot(arguments: argparse.Namespace) -> int:
 def _export(arguments: argparse.Namespace) -> int:
     """Write a run's policy as C, an FMU, ONNX, MATLAB or Python."""
     if not os.path.isfile(arguments.folder or ""):
-        policy = rlnb.open_run(arguments.folder).policy(_value(arguments.which or "last"))
-    elif arguments.which:
+        run = rlnb.open_run(arguments.folder)
+        policy = run.policy(_value(arguments.which or "last"), arguments.stage)
+    elif arguments.which or arguments.stage is not None:
+        flag = "--which" if arguments.which else "--stage"
         raise ValueError(
-            f"--which chooses among a run's policies, but {arguments.folder} is a file."
+            f"{flag} chooses among a run's policies, but {arguments.folder} is a file."
         )
     else:
         policy = rlnb.load_policy(arguments.folder)

@@ -97,6 +97,8 @@ class OffPolicyLearner(BaseLearner[Settings]):
         ended = int(experience.ended.sum())
         self._random_episodes_left = max(0, self._random_episodes_left - ended)
         counted = min(experience.size, max(0, self.steps - self.settings.learning_starts))
+        if self._replay.stop < min(self.settings.learning_starts, self._replay.capacity):
+            counted = 0  # A new stage has emptied the buffer, and a few rows would be overfit.
         owed = self._pending_updates + counted * self.settings.updates_per_step
         due, self._pending_updates = divmod(owed, 1)
         for batch in self._batches(int(due)):

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection
 from typing import Any, Literal
 
+from rlnb._util.arguments import flag
 from rlnb.api.launch import free_slots, launcher
 from rlnb.api.reader import RunReader
 from rlnb.config.run import RunConfig, resumed_config
@@ -34,6 +35,8 @@ class RunControl(RunReader):
             raise ValueError(
                 "A resume stays in its folder. To branch off, copy it and open the copy."
             )
+        if (keep_replay := options.pop("keep_replay", None)) is not None:
+            flag("keep_replay", keep_replay)
         status = self.status()
         if status.state not in (*ENDED, "paused"):
             raise watcher.busy(status.state) if (watcher := self.watcher()) else self.store.busy()
@@ -48,7 +51,7 @@ class RunControl(RunReader):
             warnings.warn(advice, stacklevel=3)
             return "finished"
         if status.state == "paused":
-            if not options:
+            if not options and keep_replay is not False:
                 self.unpause()
                 return "resumed"
             self.stop()
@@ -60,7 +63,7 @@ class RunControl(RunReader):
             raise RuntimeError(
                 f"resume() was refused: {failed.failure.message} {failed.failure.advice}"
             ) from None
-        return "resumed" if launcher(config)(self.store) else "failed"
+        return "resumed" if launcher(config, keep_replay)(self.store) else "failed"
 
     def _ask(self, request: Request, until: Collection[str]) -> None:
         if self.status().state not in ENDED:

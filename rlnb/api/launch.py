@@ -22,16 +22,16 @@ def free_slots(address: str) -> int:
         return sum(dask.free_slots(client).values())
 
 
-def launcher(config: RunConfig) -> Callable[[RunFolder], bool]:
+def launcher(config: RunConfig, keep_replay: bool | None = None) -> Callable[[RunFolder], bool]:
     """Check the cluster before any folder is touched, and return what starts the trainer.
 
     That returns False if the job could not be submitted. The folder's status then says why.
     """
-    return partial(_launch, config, prepare(config))
+    return partial(_launch, config, prepare(config), keep_replay)
 
 
 @explaining_a_full_disk()
-def _launch(config: RunConfig, submit: Submit, store: RunFolder) -> bool:
+def _launch(config: RunConfig, submit: Submit, keep_replay: bool | None, store: RunFolder) -> bool:
     resuming = (store.path / "settings.json").exists()
     before = store.status() if resuming else Status(checkpoint_step=0)
     unrecorded = before.failure if store.written_status().state not in ENDED else None
@@ -42,6 +42,10 @@ def _launch(config: RunConfig, submit: Submit, store: RunFolder) -> bool:
         before, state="starting", reason="", lease=lease.number, failure=None, notes={}
     )
     status.settings_before = None if former == settings else former
+    if keep_replay is not None or before.failure:  # A resume that failed to start is undone.
+        status.keep_replay = keep_replay
+    if before.failure and not before.settings_before:
+        status.after_failure = before.failure.source != "learner"
     started = False
     try:
         if unrecorded:  # A trainer that was killed could not write down its own death.

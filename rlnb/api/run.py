@@ -8,14 +8,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlnb._util.arguments import check_path
+from rlnb._util.arguments import check_path, whole
 from rlnb._util.wording import listing
 from rlnb.api.control import POLL, RunControl
 from rlnb.api.progress import check_show, following, serve_widgets, show_live
 from rlnb.store import logs
 from rlnb.store.failure import Failure, failure_from_json
 from rlnb.store.folder import ENDED, LOST_STATUS, RunFolder, State, Status
-from rlnb.store.tables import TableReader
+from rlnb.store.tables import TableReader, read_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,6 +114,17 @@ class Run:
         return self._table("baseline")
 
     @property
+    def stages(self) -> "pd.DataFrame":
+        """A row for each stage: the first, and one for each resume that changed the task.
+
+        It has the `step` at which the stage began, its `changes`, what became of the `replay`,
+        whether it was taken for a `repair`, and the stage's `settings`.
+        """
+        from rlnb.api.stages import stages_frame
+
+        return stages_frame(read_table(self._control.refresh().tables, "stages"), self.settings)
+
+    @property
     def workers(self) -> "pd.DataFrame":
         """A row for each worker. `speed` is its steps a second while it is collecting."""
         import pandas as pd
@@ -187,28 +198,38 @@ class Run:
         self._control.stop()
         return self
 
-    def resume(self, steps: float | None = None, wait: bool = True, **options: Any) -> "Run":
+    def resume(
+        self,
+        steps: float | None = None,
+        wait: bool = True,
+        *,
+        keep_replay: bool | None = None,
+        **options: Any,
+    ) -> "Run":
         """Go on from a pause or from the last checkpoint, and return the run.
 
         Args:
             steps: The new total. By default the old one.
             wait: Whether to wait for the end, like `train`, or return at once, like `start`.
+            keep_replay: Whether the replay buffer stays. By default it is dropped when you pass
+                another `env`, `env_kwargs` or `wrappers`, unless the run has just failed.
             **options: Any of `train`'s, such as a mended `env` or `callbacks`, or other
                 `workers`. The kind of algorithm, its networks, the spaces, `n_envs` and the seed
-                stay. Your imported files are read afresh.
+                stay. Your imported files are read afresh. A changed task begins one of `stages`.
         """
         self._needs_trainer("be resumed")
         show = check_show("show", options.pop("show", True))
+        options["keep_replay"] = keep_replay
         outcome = self._control.resume(options if steps is None else {"steps": steps, **options})
         if outcome == "failed":
             raise TrainingError(self)
         return follow(self, show, wait) if outcome == "resumed" else self
 
-    def policy(self, which: str | int = "last") -> "Policy":
+    def policy(self, which: str | int = "last", stage: int | None = None) -> "Policy":
         """The "last" policy, the "best", or the one that `save_when` kept at a given step.
 
         Best is by the mean of `best_by`, in an evaluation or else over 20 episodes.
-        This works during training too.
+        `stage` chooses one of `stages`, and is by default the newest. This works during training.
         """
         from rlnb.policy.policy import load_policy
 
@@ -219,9 +240,14 @@ class Run:
             choices = listing(map(repr, ["last", "best", *saved]), "or")
             raise ValueError(f"which={which!r} is not a policy of this run. Choose {choices}.")
         names = {"last": ["last"], "best": ["best", "last"]}.get(str(which), [f"step-{which}"])
+        if stage is not None:
+            newest = len(read_table(self._store.tables, "stages"))
+            if whole("stage", stage, low=0) > newest:
+                raise ValueError(f"stage={stage} is beyond this run's newest, which is {newest}.")
+            stage = None if stage == newest or which in saved else int(stage)
         while True:
             starting = self.state == "starting"
-            for path in map(self._store.policy_path, names):
+            for path in (self._store.policy_path(name, stage) for name in names):
                 if path.exists():
                     return load_policy(path)
             if not starting:
@@ -300,6 +326,7 @@ class Run:
         replay(self._store, self.failures)
 
     def _table(self, name: str) -> "pd.DataFrame":
+        from rlnb.api.stages import with_stages
         from rlnb.store.frames import LiveFrame
 
         status = self._status()
@@ -307,7 +334,9 @@ class Run:
             self._frames[name] = LiveFrame(self._store.tables, name)
         frame = self._frames[name].read()
         self._warn(self._frames[name].reader.loss(status))
-        return frame
+        if name == "baseline":  # It is always the newest stage's.
+            return frame
+        return with_stages(frame, read_table(self._store.tables, "stages"))
 
     def _status(self) -> Status:
         status = self._control.status()

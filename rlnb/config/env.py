@@ -45,8 +45,8 @@ def pack_env(env: Any, option: str = "env") -> Code:
     except Exception as error:
         raise Unsendable(
             f"{option} ({name}) cannot be pickled, so it cannot reach a worker: {error}. Pass a "
-            "class or a factory instead, a function that opens such things itself and returns a new "
-            f"environment, like `lambda: {name}(...)`."
+            "class or a factory instead, a function that opens such things itself and returns a "
+            f"new environment, like `lambda: {name}(...)`."
         ) from None
 
 

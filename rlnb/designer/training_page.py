@@ -14,7 +14,8 @@ from rlnb.experiments.grouping import numbered
 from rlnb.stats.recorder import check_track
 from rlnb.store.code import name_of
 
-_OPTIONS = ("steps", "workers", "n_envs", "mode", "seed", "eval_every", "masks", "tensorboard")
+_OPTIONS = ("steps", "workers", "n_envs", "mode", "seed", "masks", "tensorboard")
+_EVALUATION = ("eval_every", "eval_episodes", "eval_deterministic", "best_by")
 _TRACK = "Names from info or the environment. Add :sum, :mean, :min or :max to take every step."
 _RULES = {"never": None, "mean at least": "above", "mean at most": "below"}
 
@@ -25,6 +26,15 @@ class TrainingPage:
     def __init__(self, callbacks: Sequence[Any], on_statistics: Callable[..., None]) -> None:
         self._on_statistics = on_statistics
         self._options = list(map(_option, _OPTIONS))
+        self._evaluation = list(map(_option, _EVALUATION))
+        self._evaluation.append(
+            form.Field(
+                "eval_env_kwargs",
+                "Changes to env_kwargs for the evaluation, like g=12.",
+                form.text_box(),
+                lambda typed: form.keywords(typed) or None,
+            )
+        )
         self._track = form.Field("track", _TRACK, form.text_box("", "speed, cost:sum"), _track)
         self._named = list(map(Named, callbacks))
         names = numbered([each.variable or name_of(each.get()) for each in self._named])
@@ -32,7 +42,9 @@ class TrainingPage:
         self._rule = [
             form.Field("stop early", "End the run once a statistic gets there.", form.menu(_RULES)),
             form.Field(
-                "statistic", 'A column of run.episodes, or "evaluation".', form.text_box("reward")
+                "statistic",
+                'A column of run.episodes, "evaluation" or "evaluation.NAME".',
+                form.text_box("reward"),
             ),
             form.Field("bound", "The value to reach.", form.text_box(), _bound),
             form.Field(
@@ -40,8 +52,13 @@ class TrainingPage:
             ),
         ]
         statistics = [self._track, *self._callbacks]
-        self.every_field = [*self._options, *statistics, *self._rule]
-        parts = {"Training": self._options, "Statistics": statistics, "Stop rule": self._rule}
+        self.every_field = [*self._options, *self._evaluation, *statistics, *self._rule]
+        parts = {
+            "Training": self._options,
+            "Evaluation": self._evaluation,
+            "Statistics": statistics,
+            "Stop rule": self._rule,
+        }
         rows = []
         for title, fields in parts.items():
             rows += [form.heading(title), *(field.widget for field in fields)]
@@ -68,7 +85,8 @@ class TrainingPage:
         kind, name, bound, window = (field.value for field in self._rule)
         side = _RULES[kind]
         rule = side and When(name.strip() or "reward", window=window, **{side: bound})
-        return {**{f.name: f.value for f in self._options}, **self.statistics, "stop_when": rule}
+        values = {field.name: field.value for field in (*self._options, *self._evaluation)}
+        return {**values, **self.statistics, "stop_when": rule}
 
     def warnings(self) -> list[str]:
         used = zip(self._named, self._callbacks, strict=True)
@@ -89,9 +107,12 @@ def _option(name: str) -> form.Field:
         return form.Field(name, help, form.menu(["sync", "async"]))
     if name == "tensorboard":
         help = "Also write TensorBoard's event files into the run folder."
-    if name in ("masks", "tensorboard"):
-        return form.Field(name, help, form.menu(["off", "on"]), lambda state: state == "on")
     default = option.default
+    if isinstance(default, bool):
+        menu = form.menu(["on", "off"] if default else ["off", "on"])
+        return form.Field(name, help, menu, lambda state: state == "on")
+    if isinstance(default, str):
+        return form.Field(name, help, form.text_box("", default), lambda t: t.strip() or default)
     if name == "seed":  # a drawn seed would differ between "Show code" and "Train"
         default, help = 0, help.partition(" By default")[0]
     typed = "" if default is None else f"{default:,}"

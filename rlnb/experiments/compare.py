@@ -226,6 +226,10 @@ class Comparison:
                     f"{each.label}: {len(mended)} went on with mended code ({listing(mended[0])}), "
                     "so that their earlier steps may be of another version."
                 )
+            if staged := sum(run.is_curriculum for run in members.counted):
+                remarks.append(
+                    f"{each.label}: {staged} had other settings at first. run.stages lists them."
+                )
             causes = Counter(run.status.reason for run in members.failed)
             if causes:
                 cause = causes.most_common(1)[0][0]

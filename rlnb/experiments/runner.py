@@ -145,7 +145,7 @@ def _begin(trial: Trial, run: Run | None) -> Run:
         changes = {key: value for key, value in given.items() if key not in ("steps", "n_envs")}
         if run.state != "failed" and config.env.path:
             del changes["env"]  # It is imported afresh anyway, and passing it would reset "best".
-        return run.resume(wait=False, show=False, **changes)
+        return run.resume(wait=False, show=False, keep_replay=True, **changes)
     if (trial.folder / "leases").is_dir() and not any(trial.folder.glob("tables/*")):
         shutil.rmtree(trial.folder)  # An earlier start made the folder, and got no further.
     # The config is made anew, since it records the time and what the user's files now hold.

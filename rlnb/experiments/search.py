@@ -23,6 +23,7 @@ from rlnb.figures import seeds
 from rlnb.figures.data import NothingToDraw, RunData
 from rlnb.store import files
 from rlnb.store.folder import RunFolder
+from rlnb.store.tables import is_of_evaluation
 
 JOURNAL = "study.journal"
 CHECKS = 5  # times at which a trial's score is reported, evenly over its steps
@@ -70,7 +71,7 @@ class Search:
 
     def point(self, trial: FrozenTrial | optuna.Trial) -> Point:
         point = self.space.point({} if self.has_defaults(trial) else trial.params)
-        if self.goal.objective != "evaluation" or point.arguments.get("eval_every"):
+        if not is_of_evaluation(self.goal.objective) or point.arguments.get("eval_every"):
             return point
         every = max(1, point.config.steps // CHECKS)
         return replace(point, base={**point.base, "eval_every": every})

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 from rlnb._util import arguments
 from rlnb._util.wording import missing_extra
 from rlnb.api.progress import in_notebook
+from rlnb.config.options import OPTIONS
 from rlnb.experiments.progress import Bar, showing, warn_of_failures
 from rlnb.experiments.reuse import check_free
 from rlnb.experiments.runner import TrialRunner, interrupted, room_for
 from rlnb.experiments.scan import run_folders
 from rlnb.experiments.trials import Point, check_algorithms_fit
 from rlnb.store.folder import ENDED, fresh_folder
+from rlnb.store.tables import is_of_evaluation
 
 if TYPE_CHECKING:
     from rlnb.experiments.tuning import Tuning
@@ -45,7 +47,8 @@ def tune(
         space: By the keys of `sweep`'s grid: a list of choices, `(low, high)`, `(low, high, "log")`
             or an Optuna distribution. By default the settings that usually matter for the agent.
         trials: How many in all.
-        objective: "evaluation", or a column of `run.episodes` or `run.updates`. A trial's score is
+        objective: "evaluation", one like "evaluation.success", or a column of `run.episodes` or
+            `run.updates`. A trial's score is
             its mean over the last tenth of the steps.
         direction: "maximize" or "minimize".
         prune: Whether to stop trials that fall below the median of the complete ones.
@@ -76,8 +79,11 @@ def tune(
         arguments.flag(name, value)
     n_jobs = None if n_jobs in (None, -1) else arguments.whole("n_jobs", n_jobs)
     folder = None if folder is None else arguments.check_path("folder", folder)
+    if is_of_evaluation(objective) and options.keys() & {"eval_env", "eval_env_kwargs"}:
+        steps = arguments.whole("steps", options.get("steps", OPTIONS["steps"].default))
+        options.setdefault("eval_every", max(1, steps // searching.CHECKS))
     base = Point({"env": env, "algorithm": algorithm, "workers": 1, **options})
-    if objective == "evaluation" and (base.config.eval_every or 0) > base.config.steps:
+    if is_of_evaluation(objective) and (base.config.eval_every or 0) > base.config.steps:
         raise ValueError("eval_every is more than steps, so no trial would be evaluated.")
     searched = Space(usual_space(base) if space is None else space, base)
     sample = [point for point in (base, *searched.extremes()) if point.config]

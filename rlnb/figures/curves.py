@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,9 @@ def curve(ax: Axes, data: RunData, view: View, panel: Curve) -> None:
     is_judged = table is data.evaluations or column == "reward"
     if is_alone and is_judged and _has_numbers(data.baseline, column):
         mean = float(data.baseline.series(column).values.mean())
-        ax.axhline(mean, color=GREEN, ls="--", lw=1.2, label="baseline", zorder=2.5)
+        # It was played in the newest stage, and says nothing of those before.
+        start = max(data.stage_starts(view.x), default=0) / _x_end(data, view)
+        ax.axhline(mean, start, color=GREEN, ls="--", lw=1.2, label="baseline", zorder=2.5)
     if panel.log:
         _logarithmic(ax)
     _label(ax, data, view, _y_label(names, table is not data.updates))
@@ -140,6 +143,8 @@ def _evaluations(
     _, first, group = np.unique(steps, return_index=True, return_inverse=True)
     means = np.bincount(group, series.values) / np.bincount(group)
     x = data.x(table, series.rows[first], view.x)
+    breaks = np.searchsorted(steps[first], data.stages.cells("step"), "right")
+    x, means = (np.insert(values, breaks, np.nan) for values in (x, means))
     ax.plot(x, means, "D-", color=colour, ms=3, lw=0.9, label=label, clip_on=False, zorder=3)
 
 
@@ -174,9 +179,19 @@ def _y_label(names: list[str], per_episode: bool) -> str:
 
 
 def _label(ax: Axes, data: RunData, view: View, y_label: str) -> None:
+    ax.set(xlim=(0, end := _x_end(data, view)), xlabel=X_LABELS[view.x], ylabel=y_label)
+    starts = data.stage_starts(view.x)
+    for number, (x, following) in enumerate(pairwise([*starts, end]), 1):
+        ax.axvline(x, color=INK, ls=":", lw=1)
+        if following - x > 0.05 * end:  # Names of short stages would cover each other.
+            name = f" stage {number}" if following - x > 0.2 * end else f" {number}"
+            place = {"transform": ax.get_xaxis_transform(), "va": "bottom", "in_layout": False}
+            ax.text(x, 0.01, name, color=INK, fontsize=7.5, **place)
+
+
+def _x_end(data: RunData, view: View) -> float:
     end = data.x_limit(view.x) or 1
-    end = _live_end(end, data, view) if view.live else end
-    ax.set(xlim=(0, end * 1.01), xlabel=X_LABELS[view.x], ylabel=y_label)
+    return 1.01 * (_live_end(end, data, view) if view.live else end)
 
 
 def _live_end(end: float, data: RunData, view: View) -> float:

@@ -123,12 +123,13 @@ class RunData:
         self.updates = Table(store.tables, "updates")
         self.evaluations = Table(store.tables, "evaluations")
         self.baseline = Table(store.tables, "baseline")
+        self.stages = Table(store.tables, "stages")  # a row for each after the first
         self.refresh()
 
     def refresh(self) -> None:
         self.settings = self._store.settings()
         self.status = self._store.status()
-        for table in (self.episodes, self.updates, self.evaluations, self.baseline):
+        for table in (self.episodes, self.updates, self.evaluations, self.baseline, self.stages):
             table.refresh()
             if (loss := table.reader.loss(self.status)) and loss not in self._warned:
                 self._warned.add(loss)
@@ -169,6 +170,15 @@ class RunData:
     def require_episodes(self) -> None:
         if not self.episodes.length:
             raise NothingToDraw(f"No episode has ended{self.yet}.")
+
+    @property
+    def is_curriculum(self) -> bool:
+        """Whether a resume has changed the task, other than to repair it."""
+        return not self.stages.cells("repair").all()
+
+    def stage_starts(self, axis: XAxis) -> Floats:
+        """Where each stage after the first begins on the x axis."""
+        return self.x(self.stages, np.arange(self.stages.length), axis)
 
     @property
     def yet(self) -> str:

@@ -32,7 +32,7 @@ cell_names: dict[str, str] = {}  # what tracebacks call the sources that came al
 
 @dataclass(frozen=True)
 class Code:
-    """Checkpoints hold a hash of its repr, so its name and its fields must stay as they are."""
+    """One of an import path, a plain value and a pickle."""
 
     name: str  # for people
     path: str | None = None  # "module:name"

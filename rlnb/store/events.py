@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from rlnb._util.wording import missing_extra
 from rlnb.store.folder import RunFolder
-from rlnb.store.tables import Row, TableReader
+from rlnb.store.rows import Row, means
+from rlnb.store.tables import TableReader
 
 _PREFIX = "events.out.tfevents"
 _SECONDS = 1.0  # between looks at the tables
@@ -71,7 +71,7 @@ class EventWriter:
         older = list(self.folder.glob(f"{_PREFIX}.*.{self._mark}"))
         for path in older:
             path.write_bytes(b"")  # A TensorBoard that is following it would trip if it went.
-        tables = ("episodes", "updates", "evaluations")
+        tables = ("episodes", "updates", "evaluations", "stages")
         self._readers = {table: TableReader(self._store.tables, table) for table in tables}
         for reader in self._readers.values():
             reader.rewound()
@@ -94,7 +94,8 @@ class EventWriter:
         for table, reader in self._readers.items():
             for row in (row for block in reader.blocks() for row in block):
                 if table != "evaluations":
-                    yield table, row
+                    kept = ("step", "changes", "replay") if table == "stages" else row
+                    yield table, {name: row[name] for name in kept}
                     continue
                 if self._played and self._played[0]["step"] != row["step"]:
                     yield self._evaluation()
@@ -104,9 +105,7 @@ class EventWriter:
 
     def _evaluation(self) -> tuple[str, Row]:
         rows, self._played = self._played, []
-        columns: dict[str, Any] = {name: [row.get(name) for row in rows] for name in rows[0]}
-        numbers = {k: v for k, v in columns.items() if all(isinstance(n, int | float) for n in v)}
-        return "evaluations", {name: fmean(values) for name, values in numbers.items()}
+        return "evaluations", means(rows)
 
     def _event(self, step: int, **contents: Any) -> Any:
         from tensorboard.compat.proto.event_pb2 import Event

@@ -52,6 +52,8 @@ class Status:
     failure: Failure | None = None
     checkpoint_step: int | None = None  # of the newest checkpoint: 0 for none, None in format 1
     settings_before: dict[str, Any] | None = None  # while a resume with options has yet to start
+    keep_replay: bool | None = None  # what such a resume was told
+    after_failure: bool = False  # whether it follows a failure that a new environment may mend
 
     @property
     def had_checkpoint(self) -> bool:
@@ -141,8 +143,10 @@ class RunFolder:
     def write_modules(self, state: dict[str, dict[str, str]]) -> None:
         write_json(self.code / "modules.json", state)
 
-    def policy_path(self, name: str) -> Path:
-        return self.policies / f"{name}.safetensors"
+    def policy_path(self, name: str, stage: int | None = None) -> Path:
+        """With `stage`, the copy that was made when that stage ended."""
+        prefix = "" if stage is None else f"stage-{stage}-"
+        return self.policies / f"{prefix}{name}.safetensors"
 
     def status(self) -> Status:
         """The true status: a run whose holder died without a word has failed."""

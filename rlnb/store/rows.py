@@ -4,6 +4,7 @@ import json
 import math
 from codecs import BOM_UTF8
 from pathlib import Path
+from statistics import mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,16 @@ def sanitized(value: Any) -> Any:
         return None if isinstance(value, int | float) and not math.isfinite(value) else value
     except OverflowError:
         return None
+
+
+def means(rows: list[Row]) -> dict[str, float]:
+    """The mean of each column of numbers. A row that has a gap there does not count."""
+    columns: dict[str, list[float]] = {}
+    for row in rows:
+        for name, value in row.items():
+            if isinstance(value, int | float) and math.isfinite(value):
+                columns.setdefault(name, []).append(float(value))
+    return {name: mean(values) for name, values in columns.items()}
 
 
 def read_lines(path: Path, at: Position, size: int | None = None) -> tuple[list[Row], Position]:

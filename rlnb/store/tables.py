@@ -19,7 +19,7 @@ from rlnb.store.rows import Position, Row, encode, read_lines, size_of
 Spans = list[tuple[int, int | None]]  # segments with their bytes that count; None for all
 Marks = dict[str, list[list[int]]]  # table -> [segment, bytes that count] in order
 
-TABLES = ("episodes", "updates", "evaluations", "baseline", "inputs", "failures")
+TABLES = ("episodes", "updates", "evaluations", "baseline", "inputs", "stages", "failures")
 COLUMNS = {
     "episodes": (
         *("episode", "step", "time", "worker", "env_index"),

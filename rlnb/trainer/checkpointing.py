@@ -27,6 +27,7 @@ class Checkpointer:
         self.found = self._find(expected_step)
         self._last = self.found.number if self.found else None
         self._chunks: list[FileEntry] = []
+        self.settings: dict[str, Any] = {}  # the run's, by which a resume sees what has changed
 
     def _find(self, expected_step: int) -> Checkpoint | None:
         damage, partial = [], None
@@ -84,11 +85,18 @@ class Checkpointer:
         replay = learner.checkpointed_replay()
         try:
             chunks = [] if replay is None else self._with_new_rows(replay)
-            self._last = self._store.save({**values, "learner": state}, arrays, chunks, self._last)
+            values = {**values, "learner": state, "settings": self.settings}
+            self._last = self._store.save(values, arrays, chunks, self._last)
         except BaseException:
             self._store.remove_unfinished()
             raise
         self._chunks = chunks
+
+    def save_again(self, changes: dict[str, Any]) -> None:
+        """Write the checkpoint that was found, with these values and the run's settings now."""
+        assert self.found
+        values = {**self.found.values, **changes, "settings": self.settings}
+        self._last = self._store.save(values, self.found.arrays, self.found.chunks, self._last)
 
     def _with_new_rows(self, replay: Replay) -> list[FileEntry]:
         chunks = [chunk for chunk in self._chunks if chunk["stop"] > replay.first]

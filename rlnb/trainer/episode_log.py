@@ -20,9 +20,10 @@ from rlnb.stats.values import check_count, column
 from rlnb.store.failure import Failed
 from rlnb.store.files import replace
 from rlnb.store.folder import RunFolder, Status
+from rlnb.store.rows import means
 from rlnb.store.tables import COLUMNS, TableWriter, is_of_evaluation
 from rlnb.trainer.pool import Delivery
-from rlnb.trainer.rules import Rules, evaluation_means
+from rlnb.trainer.rules import Rules
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import Finished
 
@@ -115,9 +116,9 @@ class EpisodeLog:
             # With an eval_env, a tracked name may be one that only it has.
             self._untracked = {n: h for n, h in self._untracked.items() if column(n) not in row}
         if len(rows) == self._eval_episodes:  # without the failed ones, the mean is too high
-            means = evaluation_means(rows)
-            self._evaluated |= dict.fromkeys(means)
-            self.judge(means, policy, step)
+            scores = {f"evaluation.{name}": mean for name, mean in means(rows).items()}
+            self._evaluated |= dict.fromkeys(scores)
+            self.judge({"evaluation": scores["evaluation.reward"], **scores}, policy, step)
 
     def add_baseline(self, episodes: dict[int, Finished]) -> None:
         steps = 0

@@ -1,28 +1,16 @@
 """Rules at work: they watch episodes and evaluations go by."""
 
-import hashlib
 import math
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from statistics import mean
 from typing import Any
 
 from rlnb.config.run import RunConfig
 from rlnb.config.when import COUNTERS, When
 from rlnb.store.rows import Row
 from rlnb.store.tables import is_of_evaluation
-
-
-def evaluation_means(rows: list[Row]) -> dict[str, float]:
-    """An evaluation as rules see it. An episode without a statistic does not count for it."""
-    columns: dict[str, list[float]] = {}
-    for row in rows:
-        for name, value in row.items():
-            if isinstance(value, int | float) and math.isfinite(value):
-                columns.setdefault(f"evaluation.{name}", []).append(float(value))
-    means = {name: mean(values) for name, values in columns.items()}
-    return {"evaluation": means["evaluation.reward"], **means}
 
 
 @dataclass
@@ -73,11 +61,6 @@ class Rules:
     """A run's rules: those that stop it, those that save a policy, and the one for "best"."""
 
     def __init__(self, config: RunConfig) -> None:
-        # Scores from before the environment was mended say nothing of those after.
-        # Checkpoints hold this hash, so the text that it is made from must never change.
-        codes = repr((config.env, config.env_kwargs, config.env_revision))
-        codes += "".join(map(repr, filter(None, [*config.wrappers, config.reset_options])))
-        self._env = hashlib.sha256(codes.encode()).hexdigest()[:12]
         self.stop_when = [RuleWindow(rule) for rule in config.stop_when]
         self.save_when = [RuleWindow(rule) for rule in config.save_when]
         reward = "evaluation" if config.eval_every else "reward"
@@ -109,7 +92,9 @@ class Rules:
         return {key: [list(w.values), w.seen, w.record] for key, w in self._by_key().items()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """A rule starts afresh if a resume has changed it, or the environment."""
+        """A rule starts afresh if a resume has changed it."""
+        # Format 1 began each key with a hash of the environment.
+        state = {re.sub("^[0-9a-f]{12} ", "", key): saved for key, saved in state.items()}
         for key, window in self._by_key().items():
             values, window.seen, window.record = state.get(key, [[], False, None])
             window.values.extend(values)
@@ -120,7 +105,7 @@ class Rules:
         groups = {"stop": self.stop_when, "save": self.save_when, "best": [self._best]}
         groups["tie"] = [self._tie]
         return {
-            " ".join(map(str, [self._env, role, *vars(window.rule).values()])): window
+            " ".join(map(str, [role, *vars(window.rule).values()])): window
             for role, windows in groups.items()
             for window in windows
         }

@@ -26,6 +26,7 @@ from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat, Stop
 from rlnb.trainer.loop import Loop
 from rlnb.trainer.pool import Pool
+from rlnb.trainer.stages import new_stage
 from rlnb.trainer.startup import broken_installation
 from rlnb.worker.config import Spaces, load_code
 from rlnb.worker.diagnosis import diagnose
@@ -82,6 +83,11 @@ class _Session:
         checkpointer = Checkpointer(
             Checkpoints(self._folder.checkpoints), status.checkpoint_step or 0
         )
+        checkpointer.settings, stage = self._folder.settings(status), None
+        if checkpointer.found and (
+            stage := new_stage(checkpointer.found, checkpointer.settings, status)
+        ):
+            checkpointer.found = stage.start_of(checkpointer.found)
         saved = checkpointer.found.values if checkpointer.found else {}
         starts_over = not saved and (self._folder.tables / "index.json").exists()
         tables = self._open_tables()
@@ -138,7 +144,10 @@ class _Session:
         self._resources.callback(tables.flush)  # for the last events
         for name in SAVED_STATUS:
             setattr(status, name, saved.get("status", vars(Status()))[name])
+        if stage:
+            stage.begin(self._folder, tables, checkpointer, status)
         status.checkpoint_step, status.settings_before = status.steps, None
+        status.keep_replay, status.after_failure = None, False
         self._loop = Loop(config, learner, pool, episodes, tables, checkpointer, self._heartbeat)
         return self._loop.run()
 

@@ -97,6 +97,27 @@ class Walk(gym.Env):
         return self.observe(), -abs(float(self.x)), terminated, truncated, {"at": {"x": self.x}}
 
 
+class Wage(gym.Env):
+    """Four steps, which each pay `pay` for the action 1 and nothing for 0."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, pay=1.0, limit=1.0, size=1, breaks_after=None):
+        self.observation_space = spaces.Box(-limit, limit, (size,))
+        self.pay, self.breaks_after, self.steps = pay, breaks_after, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.np_random.uniform(-1, 1, self.observation_space.shape), {}
+
+    def step(self, action):
+        self.t, self.steps = self.t + 1, self.steps + 1
+        assert self.steps != self.breaks_after, "it broke"
+        observation = self.np_random.uniform(-1, 1, self.observation_space.shape)
+        return observation, self.pay * action, self.t == 4, False, {}
+
+
 class Lopsided(gym.Env):
     """One step, best near the lower limits. An illegal action is an error."""
 

@@ -6,11 +6,12 @@ from support.tasks import TwoAnswers, Walk
 
 import rlnb
 from rlnb import When
-from rlnb.config.run import new_config, resumed_config
+from rlnb.config.run import new_config
 from rlnb.store.folder import RunFolder, Status
 from rlnb.store.tables import TableWriter
 from rlnb.trainer.episode_log import EpisodeLog
-from rlnb.trainer.rules import Rules, RuleWindow
+from rlnb.trainer.rules import RuleWindow
+from rlnb.worker.guarded_env import Finished
 
 
 def test_a_rule_needs_a_full_window_and_skips_gaps():
@@ -73,27 +74,45 @@ def ledger(tmp_path):
     tables.close()
 
 
+def played(reward, **statistics):
+    return Finished(reward, 1, True, reward, 1.0, None, statistics)
+
+
 def test_an_evaluation_with_a_failed_episode_decides_nothing(ledger):
     judged = ledger(eval_every=1, eval_episodes=2, stop_when=When("evaluation", above=0))
-    judged.add_evaluation([(5.0, 1)], policy=None)
+    judged.add_evaluation([played(5.0)], policy=None)
     assert not judged.verdict
-    judged.add_evaluation([(5.0, 1), (3.0, 1)], policy=None)
+    judged.add_evaluation([played(5.0), played(3.0)], policy=None)
     assert "reached 4" in judged.verdict
 
 
-def test_a_resume_remembers_tracked_names_and_forgets_another_environments_best(ledger):
+@pytest.mark.parametrize(
+    ("best_by", "best"),
+    [("reward", 0), ("-reward", 1), ("hit", 2), ("evaluation.hit", 2), ("-hit", 0)],
+)
+def test_best_goes_by_any_statistic_and_a_tie_by_the_reward(ledger, best_by, best):
+    judged = ledger(eval_every=1, eval_episodes=2, best_by=best_by)
+    scores = [(9.0, False), (1.0, True), (3.0, True), (2.0, True), (8.0, None), (4.0, False)]
+    for number, (reward, hit) in enumerate(scores):
+        judged.add_evaluation([played(reward, hit=hit), played(reward, hit="text")], number)
+    assert judged._unsaved["best"] == best
+
+
+def test_a_name_that_no_evaluation_has_is_reported_after_the_first(ledger):
+    judged = ledger(eval_every=1, eval_episodes=1, best_by="hits")
+    judged.add_evaluation([played(1.0, hit=True)], policy=None)
+    judged.check_names()
+    [note] = judged._status.notes.values()
+    assert "best_by names 'evaluation.hits'" in note
+    assert "Did you mean 'evaluation.hit'" in note
+
+
+@pytest.mark.parametrize("prefix", ["", "0123456789ab "], ids=["format 2", "format 1"])
+def test_a_resume_remembers_tracked_names_and_the_best_score(ledger, prefix):
     before = ledger(eval_every=1, eval_episodes=1)
-    before.add_evaluation([(1e9, 1)], policy="inflated")
-    state = {**before.state(), "names": ["rare"]}
-    for sleep, best in ((None, None), (1, "mended")):
-        options = {"env_kwargs": {"sleep": sleep}} if sleep else {}
-        after = ledger(eval_every=1, eval_episodes=1, track=["rare", "typo"], **options)
-        after.restore(state)
-        after.add_evaluation([(1.0, 1)], policy="mended")
-        assert (after._unsaved.get("best"), list(after._untracked)) == (best, ["typo"])
-
-
-def test_an_imported_environment_that_is_passed_again_counts_as_mended():
-    first = new_config(Walk, "ppo", {})
-    keys = [Rules(resumed_config(first, given)).state() for given in ({}, {"env": Walk})]
-    assert Rules(first).state() == keys[0] != keys[1]
+    before.add_evaluation([played(2.0)], policy="better")
+    rules = {prefix + key: saved for key, saved in before.state()["rules"].items()}
+    after = ledger(eval_every=1, eval_episodes=1, track=["rare", "typo"])
+    after.restore({**before.state(), "rules": rules, "names": ["rare"]})
+    after.add_evaluation([played(1.0)], policy="worse")
+    assert (after._unsaved, list(after._untracked)) == ({}, ["typo"])
