@@ -62,7 +62,7 @@ def train(env: Any, algorithm: Any = "ppo", **options: Any) -> Run:
 def start(env: Any, algorithm: Any = "ppo", **options: Any) -> Run:
     """Like `train`, and with the same arguments, but return the run at once.
 
-    The notebook stays free and the dashboard's buttons work. `run.wait()` or `await run` waits
+    The notebook stays free and the dashboard's controls work. `run.wait()` or `await run` waits
     for the end.
     """
     return _begin(env, algorithm, options, wait=False)

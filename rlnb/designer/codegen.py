@@ -17,6 +17,7 @@ from rlnb.config.when import When
 from rlnb.designer.variables import namespace, variable_of
 from rlnb.experiments.grouping import arguments_of
 from rlnb.store.code import Code
+from rlnb.store.identity import identify
 
 _PINNED = ("steps", "seed", "n_envs", "workers")  # their defaults are drawn, or the machine's
 _LEFT_OUT = ("env", "algorithm", "env_kwargs", "cluster", "files", "detach")
@@ -99,8 +100,13 @@ class _Writer:
         known = self._objects.get(role)
         if isinstance(known, dict):  # typed into the form, and so of plain values
             return repr(known)
-        if known is not None and (text := variable_of(known) or self._partial(known)):
-            return text
+        namesake = namespace().get(code.name.partition(" (")[0]) if code.holds else None
+        for thing in (known, namesake):
+            text = thing is not None and (variable_of(thing) or _partial(thing))
+            if text and (not code.holds or identify(thing)["digest"] == code.holds["digest"]):
+                if text.startswith("partial("):
+                    self.imports.add("from functools import partial")
+                return text
         # The code must fail to run rather than run with something else of the same name. That
         # could be a newer version, or the class where the run had an instance or a partial.
         name = code.name
@@ -111,13 +117,13 @@ class _Writer:
         self.remarks.append(f"First let {name} be what this run had as its {what}.")
         return name
 
-    def _partial(self, thing: Any) -> str | None:
-        """The expression for a partial, if its function has a name and its arguments are plain."""
-        if not isinstance(thing, partial) or not (function := variable_of(thing.func)):
-            return None
-        with suppress(ValueError, SyntaxError):
-            ast.literal_eval(repr((thing.args, thing.keywords)))
-            self.imports.add("from functools import partial")
-            keywords = (f"{name}={value!r}" for name, value in thing.keywords.items())
-            return f"partial({', '.join([function, *map(repr, thing.args), *keywords])})"
+
+def _partial(thing: Any) -> str | None:
+    """The expression for a partial, if its function has a name and its arguments are plain."""
+    if not isinstance(thing, partial) or not (function := variable_of(thing.func)):
         return None
+    with suppress(ValueError, SyntaxError):
+        ast.literal_eval(repr((thing.args, thing.keywords)))
+        keywords = (f"{name}={value!r}" for name, value in thing.keywords.items())
+        return f"partial({', '.join([function, *map(repr, thing.args), *keywords])})"
+    return None

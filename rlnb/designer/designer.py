@@ -96,7 +96,9 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
             super().close()
 
     def _ipython_display_(self) -> None:
-        words = f"Run this cell again for the Designer. Its runs are in {_relative(self._root)}."
+        words = (
+            f"Run this cell again for the Designer. It keeps its runs in {_relative(self._root)!r}."
+        )
         CellOutput(self, repr(self), block(note(words, "quiet")))
 
     def __repr__(self) -> str:

@@ -190,7 +190,7 @@ def _labels(runs: Sequence[Run], states: Sequence[str], root: Path) -> list[str]
     settings = {run.folder: run.settings for run in runs}
     differences = {
         folder: each.values
-        for related in by_environment(runs).values()
+        for related in by_environment(runs[::-1]).values()  # in the order that Compare has
         for each in group({run.folder: settings[run.folder] for run in related})
         for folder in each.folders
     }

@@ -33,7 +33,10 @@ class Group:
     @property
     def label(self) -> str:
         named = ("env", "algorithm", "group")  # Their values are clear without the key.
-        parts = (str(v) if k in named else f"{short(k)}={v}" for k, v in self.values.items())
+        parts = (
+            str(v) if k in named else f"no {k}" if v is None and k in OPTIONS else f"{short(k)}={v}"
+            for k, v in self.values.items()
+        )
         return ", ".join(parts) or "all runs"
 
 

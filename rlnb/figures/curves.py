@@ -130,8 +130,8 @@ def _values(ax: Axes, x: XOfRows, series: Series, colour: Any, label: str | None
 
 def _average(ax: Axes, x: XOfRows, series: Series, window: int, colour: Any, label: Any) -> None:
     rows, means = series.average(window)
-    line = with_gaps(rows, x(rows), means)
-    ax.plot(*(thinned(*line) if window > 1 else line), color=colour, label=label)
+    places, means = with_gaps(rows, x(rows), means)
+    ax.plot(*(thinned(places, means) if window > 1 else (places, means)), color=colour, label=label)
 
 
 def _evaluations(

@@ -2,6 +2,7 @@
 
 import functools
 from contextlib import suppress
+from dataclasses import replace
 
 from matplotlib import font_manager
 
@@ -23,5 +24,17 @@ def fallback_fonts() -> list[str]:
         with suppress(OSError, RuntimeError, ValueError):  # such as a font of coloured bitmaps
             manager.addfont(path)
     names = sorted({font.name for font in manager.ttflist})
-    found = (next((name for name in names if name.startswith(f)), None) for f in _FAMILIES)
-    return list(filter(None, found))
+    found = [next((name for name in names if name.startswith(f)), "") for f in _FAMILIES]
+    families = list(filter(None, found))
+    for family in families:
+        _add_weights(family)
+    return families
+
+
+def _add_weights(family: str) -> None:
+    """Let the nearest face stand in for normal and bold, or matplotlib warns in every figure."""
+    fonts = font_manager.fontManager.ttflist
+    faces = {font.weight: font for font in fonts if font.name == family}
+    for weight in {400, 700} - {*faces}:
+        distances = {each: font_manager.fontManager.score_weight(weight, each) for each in faces}
+        fonts.append(replace(faces[min(distances, key=distances.__getitem__)], weight=weight))

@@ -67,6 +67,7 @@ class Controls:
         if spent and not self.resume_options:
             self.total.value = total * (status.steps // max(total, 1) + 1)
         self.total.layout.display = "flex" if spent else "none"
+        self.stop.layout.display = "none" if spent else None
         for control in (*self._choices, *self._tray.children):
             control.disabled = not enabled
 

@@ -87,7 +87,7 @@ class Dashboard:
     def display(self) -> "Dashboard":
         """Show it in the running cell."""
         description = f"A run's dashboard. {self._run.reopening()}"
-        self._output = CellOutput(self.widget, description, self._words, self.start)
+        self._output = CellOutput(self.widget, description, self._words)
         shell().events.register("post_run_cell", self._after_cell)
         return self.start()
 

@@ -84,18 +84,21 @@ class Ping:
     """
 
     def __init__(self, *, doubtful: bool) -> None:
-        self._sent, self._echo = ipywidgets.IntText(1), ipywidgets.IntText(0)
+        self._sent, self._echo = ipywidgets.IntText(), ipywidgets.IntText()
         ipywidgets.jsdlink((self._sent, "value"), (self._echo, "value"))  # It runs in the browser.
-        self._deadline = time.monotonic() + (0 if doubtful else PING_SECONDS)
+        # The first ping waits too, as a new widget's messages do not go to a subshell yet.
+        self._deadline, self._answered = time.monotonic() + PING_SECONDS, not doubtful
 
     def answered(self) -> bool:
-        """Call this regularly. False once an answer is overdue."""
+        """Call this regularly. False once an answer is overdue, and if doubtful until the first."""
         now = time.monotonic()
         if not kernel().cell_is_running:
-            self._deadline = now + PING_SECONDS
-        elif now >= self._deadline:
-            if self._echo.value != self._sent.value:
-                return False
-            self._sent.value += 1
-            self._deadline = now + PING_SECONDS
-        return True
+            self._deadline, self._answered = now + PING_SECONDS, True
+        elif self._echo.value != self._sent.value:
+            self._answered &= now < self._deadline
+        else:
+            self._answered |= self._sent.value > 0
+            if now >= self._deadline:
+                self._sent.value += 1
+                self._deadline = now + PING_SECONDS
+        return self._answered

@@ -9,7 +9,6 @@ import re
 import time
 import uuid
 from base64 import b64encode
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
@@ -31,20 +30,11 @@ _HIDE_DEAD_WIDGET = (
 
 
 class CellOutput:
-    """Displays a widget in the running cell. `words` is the HTML of its first snapshot.
+    """Displays a widget in the running cell. `words` is the HTML of its first snapshot."""
 
-    `on_return` is called when a browser shows it again after it was `closed`.
-    """
-
-    def __init__(
-        self,
-        widget: ipywidgets.Widget,
-        description: str,
-        words: str = "",
-        on_return: Callable[[], object] = lambda: None,
-    ) -> None:
+    def __init__(self, widget: ipywidgets.Widget, description: str, words: str = "") -> None:
         self._widget, self._plain = widget, {"text/plain": description}
-        self._on_return, self._headless = on_return, kernel().headless
+        self._headless = kernel().headless
         self._id = f"rlnb-{uuid.uuid4().hex}"
         self._unseen_since: float | None = None
         self._due = 0.0
@@ -91,10 +81,7 @@ class CellOutput:
         return f'{_HIDE_DEAD_WIDGET}<div class="rlnb-snapshot" id="{self._id}">{content}</div>'
 
     def _count_views(self, change: Any) -> None:
-        was_closed = self.closed
         self._unseen_since = None if change.new > 0 else time.monotonic()
-        if was_closed and not self.closed:
-            self._on_return()
 
 
 @functools.cache

@@ -2,17 +2,19 @@
 
 import dataclasses
 import re
+from types import SimpleNamespace
 
 import gymnasium as gym
 import ipywidgets
 import pytest
 from support.browser import until
+from support.cells import CART
 from support.written_runs import WrittenRun
 
 import rlnb
 from rlnb.algorithms.settings import ALGORITHMS
 from rlnb.config.run import new_config
-from rlnb.designer import codegen
+from rlnb.designer import codegen, form
 from rlnb.envs import Maze
 from rlnb.experiments.grouping import traits
 
@@ -120,6 +122,7 @@ def test_long_env_kwargs_are_shown_whole(designer, monkeypatch):
         ("learner", "Mine", 1, "defines no &#x27;Mine"),
         ("steps", "1.5", 2, "whole number"),
         ("track", "cost:total", 2, "is not known"),
+        ("track", "cost, cost:max", 2, "twice"),
         ("wrappers", "ClipActoin", 0, "ClipAction"),
         ("env_kwargs", "g=open('x', 'w')", 0, "plain values"),
     ],
@@ -189,3 +192,71 @@ def test_earlier_runs_are_listed_and_compared(designer, tmp_path):
 
 def menu(designer):
     return find(designer._runs.widget, "statistic")
+
+
+@pytest.mark.parametrize("typed", ["[64 32]", " [ 64  32 ] ", "64 32", "[64, 32]", "(64,32)"])
+def test_sizes_may_be_written_as_in_matlab(designer, typed):
+    fill(designer, hidden=typed)
+    assert designer._agent.algorithm.hidden == (64, 32)
+
+
+def test_matlabs_rows_are_lists_but_strings_stay():
+    typed = "gains=[1.5 -2 3e-1], name='[1 2]'"
+    assert form.keywords(typed) == {"gains": [1.5, -2, 0.3], "name": "[1 2]"}
+
+
+@pytest.fixture
+def cells(tmp_path, monkeypatch):
+    """Runs code as a notebook's cells would, and returns their variables. Nothing is checked."""
+    variables = {"__name__": "__main__"}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rlnb.designer.variables.shell", lambda: SimpleNamespace(user_ns=variables))
+    monkeypatch.setattr("rlnb.designer.environment_page.start_thread", lambda *_: None)
+
+    def run(code):
+        exec(code, variables)
+        return variables
+
+    run(CART + "from functools import partial")
+    return run
+
+
+@pytest.mark.parametrize("env", ["Cart", "partial(Cart, 3)"])
+def test_the_form_has_what_the_names_mean_now(cells, env):
+    designer = cells(f"designer = rlnb.Designer({env}, callbacks=effort)")["designer"]
+    for _ in range(2):
+        designer._agent.offer(["dqn"])  # The check of an older version must not stand in the way.
+        variables = cells(CART)
+        given = designer._arguments()
+        assert type(given["env"]()) is variables["Cart"]
+        assert given["callbacks"] == [variables["effort"]]
+
+
+@pytest.mark.parametrize("made", ["Cart(3)", "partial(Cart, 3)"])
+def test_what_was_made_from_an_older_class_gets_a_warning(cells, made):
+    designer = cells(f"short = {made}; designer = rlnb.Designer(short)")["designer"]
+    choice = designer._environment.choice
+    assert not choice.warning()
+    cells(CART)
+    assert "short was made before Cart was last defined" in choice.warning()
+    cells(f"short = {made}")
+    assert not choice.warning()
+
+
+@pytest.mark.parametrize("env", ["Cart(3)", "partial(Cart, np.int64(3))", "lambda: Cart(3)"])
+def test_the_code_for_what_has_no_name_fails_to_run(cells, env):
+    code = cells(f"designer = rlnb.Designer({env})")["designer"].code
+    with pytest.raises(NameError, match="this_runs_env"):
+        cells(code)
+
+
+@pytest.mark.parametrize(
+    ("env", "change"), [("short", "short.moves = 4"), ("Cart", CART.replace("-abs", "abs"))]
+)
+def test_an_earlier_runs_code_uses_a_name_only_while_it_means_the_same(cells, env, change):
+    config = new_config(cells("short = Cart(3)")[env], "ppo", {})
+    config = dataclasses.replace(config, env=dataclasses.replace(config.env, name=env))
+    cells(CART + "short = Cart(3)")  # as after a restart
+    assert f"train(\n    {env}," in codegen.call(config)
+    cells(change)
+    assert "train(\n    this_runs_env," in codegen.call(config)

@@ -1,14 +1,18 @@
 import io
 import itertools
+import logging
+import shutil
 import subprocess
 import sys
 import threading
+import warnings
 
 import matplotlib as mpl
 import numpy as np
 import pytest
 from IPython.core.formatters import DisplayFormatter
 from PIL import Image
+from support.needs import require
 from support.written_runs import WrittenRun
 
 from rlnb.figures import check_panels
@@ -314,3 +318,13 @@ def test_checking_panels_loads_nothing_heavy():
         "print({'matplotlib', 'pandas', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_chinese_and_japanese_names_are_drawn_with_an_installed_font(written, caplog):
+    installed = shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=zh"])
+    require(installed, "no Chinese font is installed")
+    figure = written.episodes(20, 温度=float, かな=float).end().plot(["温度", "かな"])
+    with warnings.catch_warnings(action="error"):  # matplotlib warns of each box that it draws
+        for kind in ("png", "pdf"):
+            figure.savefig(io.BytesIO(), format=kind)
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rlnb.figures.series import BUCKETS, Series, with_gaps
+from rlnb.figures.series import BUCKETS, Series, thinned, with_gaps
 
 
 def series_of(values, pieces=1):
@@ -29,6 +29,13 @@ def test_the_moving_average_is_that_of_pandas(count, window):
     rows, means = series_of(values).average(window)
     assert rows[-1] == count - 1
     assert means == pytest.approx(pd.Series(values).rolling(window, 1).mean()[rows].to_numpy())
+
+
+def test_a_burst_of_episodes_becomes_one_point_and_gaps_stay():
+    x = np.array([101, 102, 103, 501, 502, np.nan, 999, 1000])
+    places, means = thinned(x, np.arange(8.0))
+    np.testing.assert_array_equal(places, [103, 502, np.nan, 1000])
+    assert list(means) == [2, 4, 5, 7]
 
 
 def test_a_huge_value_spoils_no_later_average():

@@ -39,13 +39,13 @@ expect.set_options(timeout=1000 * PATIENCE)
 
 
 @contextmanager
-def jupyterlab(folder, python=sys.executable, app="jupyterlab", subshells=False):
+def jupyterlab(folder, app="jupyterlab", subshells=False):
     """A server on loopback that serves `folder`, and a browser for it. `app` may be "notebook"."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     require(chromium, "Chromium is not installed")
     routing = {"commsOverSubshells": "perCommTarget" if subshells else "disabled"}
     settings = _SETTINGS | {"apputils-extension/kernels-settings": routing}
-    with _server(folder, [python, "-m", app], settings) as info, sync_playwright() as playwright:
+    with _server(folder, app, settings) as info, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         try:
             yield Lab(folder, info(), browser, app)
@@ -54,7 +54,7 @@ def jupyterlab(folder, python=sys.executable, app="jupyterlab", subshells=False)
 
 
 @contextmanager
-def _server(folder, command, settings):
+def _server(folder, app, settings):
     home = folder / ".jupyter"
     for name, values in settings.items():
         path = home / "lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
@@ -73,7 +73,7 @@ def _server(folder, command, settings):
     ]
     with (home / "server.log").open("wb") as log:
         server = subprocess.Popen(
-            [*command, *options],
+            [sys.executable, "-m", app, *options],
             cwd=folder,
             env=environment | {"JUPYTER_TOKEN": secrets.token_hex(16)},
             stdout=log,
