@@ -10,6 +10,7 @@ from typing import Any
 import rlnb
 from rlnb._util.arguments import choice, literal
 from rlnb._util.wording import listing
+from rlnb.analysis.health.report import MOST_SHOWN
 from rlnb.api.run import control_of
 from rlnb.config.algorithm import as_algorithm
 from rlnb.config.options import OPTIONS
@@ -132,7 +133,8 @@ def _status(arguments: argparse.Namespace) -> int:
     print(f"{status.state}: {status.steps:,}{of_total} steps, {status.episodes:,} episodes")
     if len(rewards := run.episodes.reward.dropna().tail(20)):
         print(f"Mean reward of the last {len(rewards)} episodes: {rewards.mean():.4g}")
-    for text in (*status.notes.values(), status.failure or status.reason):
+    findings = run.health().findings[:MOST_SHOWN]
+    for text in (*status.notes.values(), status.failure or status.reason, *findings):
         if text:
             print(text)
     return int(status.state == "failed")

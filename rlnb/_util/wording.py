@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from rlnb._util.other_names import ours_for
+
 
 def listing(items: Iterable[object], last: str = "and") -> str:
     """Join as a sentence would: "a, b and c"."""
@@ -11,8 +13,13 @@ def listing(items: Iterable[object], last: str = "and") -> str:
 
 
 def suggest(name: object, known: Iterable[str], most: int = 12) -> str:
-    """A sentence with the nearest of the `known` names, or else the first `most` of them."""
+    """A sentence with the nearest of the `known` names, or else the first `most` of them.
+
+    Another library's name for one of them is nearer than any likeness in spelling.
+    """
     by_lower = {candidate.lower(): candidate for candidate in known}
+    if (ours := ours_for(name)).name in by_lower.values() and ours.name != name:
+        return f"Did you mean {ours.name!r}? {ours.remark}".strip()
     near = get_close_matches(str(name).lower(), by_lower, n=3)
     if near:
         return f"Did you mean {listing((repr(by_lower[match]) for match in near), 'or')}?"

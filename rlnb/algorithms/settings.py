@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlnb._util.arguments import choice, flag, number, only_known
+from rlnb._util.other_names import ours_for
 from rlnb._util.wording import listing
 from rlnb.algorithms.fields import (
     code,
@@ -38,6 +39,8 @@ _REPLAY_SETTINGS = {  # each with the reason why it cannot go with memory
     "hindsight": "what it remembers of an episode was seen under the real goal",
     "prioritized": "it learns from whole sequences, and priorities are those of single steps",
 }
+# Other libraries give these to the algorithm.
+_OPTIONS_ELSEWHERE = ("env", "seed", "device", "show", "tensorboard", "steps", "n_envs")
 
 
 def _normalize(name: str, value: Any) -> Any:
@@ -139,12 +142,16 @@ class Algorithm:
         _check_declared(cls)
         parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            for name in given.keys() & _REPLAY_SETTINGS.keys() - {p.name for p in parameters}:
-                raise TypeError(
-                    f"{name} is a way of replaying steps, and {cls.__name__} has no replay buffer. "
-                    "Use SAC, TD3, DDPG or DQN."
-                )
-            only_known(given, [p.name for p in parameters], cls.__name__)
+            known = [p.name for p in parameters]
+            for name in given.keys() - known:
+                if name in _REPLAY_SETTINGS:
+                    raise TypeError(
+                        f"{name} is a way of replaying steps, and {cls.__name__} has no replay "
+                        "buffer. Use SAC, TD3, DDPG or DQN."
+                    )
+                if (option := ours_for(name).name) in _OPTIONS_ELSEWHERE:
+                    raise TypeError(f"{cls.__name__} has no {name!r}. Pass {option}= to train.")
+            only_known(given, known, cls.__name__)
         self = super().__new__(cls)
         vars(self)["_named"] = frozenset(given)
         return self

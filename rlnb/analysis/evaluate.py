@@ -16,7 +16,7 @@ from rlnb.policy.spaces import describe, difference
 from rlnb.stats.recorder import check_callbacks, check_track, unknown_track
 from rlnb.store.rows import Row
 from rlnb.store.tables import COLUMNS
-from rlnb.worker.controller import check_controller
+from rlnb.worker.controller import SAME_ENV, check_controller, check_spaces
 from rlnb.worker.env_factory import is_instance, make_env
 from rlnb.worker.guarded_env import Finished, GuardedEnv
 
@@ -88,20 +88,14 @@ def episode_row(number: int, steps: int, seconds: float | None, done: Finished) 
 
 def check_policy_fits(policy: Policy, env: Any) -> None:
     """Raise unless the policy can see and act in the environment."""
-    # Observations are checked as they come: their limits may differ, and do no harm.
+    check_spaces(policy, env)
     if found := difference(
         describe(policy.action_space), describe(env.action_space), "action_space"
     ):
         field, ours, theirs = found
         raise ValueError(
             f"The policy does not fit env: {field} is {ours} for the policy, but {theirs} here. "
-            "Pass the environment, env_kwargs and wrappers that it was trained with."
-        )
-    theirs_shape, ours_shape = env.observation_space.shape, policy.observation_space.shape
-    if theirs_shape != ours_shape:
-        raise ValueError(
-            f"The policy does not fit env: it takes observations of shape {ours_shape}, but they "
-            f"are {theirs_shape} here. Pass the environment and wrappers that it was trained with."
+            + SAME_ENV
         )
 
 

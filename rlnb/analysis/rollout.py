@@ -12,7 +12,7 @@ from rlnb.config.env import check_reset_options
 from rlnb.envs.labels import labels_of, named_values_of
 from rlnb.envs.plant import Plant
 from rlnb.policy.labels import Labels, element_names
-from rlnb.worker.controller import action_from, reset_controller
+from rlnb.worker.controller import action_from, check_spaces, reset_controller
 from rlnb.worker.env_factory import reset_env
 
 _LARGEST_MATRIX = 64  # elements; a larger one counts as an image
@@ -50,7 +50,7 @@ def roll_out(
     capture: Callable[[], None] = lambda: None,
 ) -> Trajectory:
     """Play one episode. `capture` is called after the reset and after each step."""
-    _check_fit(controller, env)
+    check_spaces(controller, env)
     labels, inner = labels_of(env), getattr(env, "unwrapped", env)
     observations, rewards, values, times = [], [], [], list[float]()
     actions: list[np.ndarray] = []
@@ -141,20 +141,3 @@ def _actions(space: Any, rows: list[np.ndarray], labels: Labels) -> list[Signal]
         rows = [choices[int(row[0] - space.start)] for row in rows]
         space = spaces.Box(choices.min(axis=0), choices.max(axis=0), dtype=np.float64)
     return _signals(space, rows, labels.action_names, with_limits=True)
-
-
-def _check_fit(controller: Any, env: Any) -> None:
-    for name in ("observation_space", "action_space"):
-        ours, theirs = getattr(controller, name, None), getattr(env, name)
-        if ours is not None and _shapes(ours) != _shapes(theirs):
-            raise ValueError(
-                f"The policy's {name} is {ours}, but the environment's is {theirs}. Give the "
-                "environment, env_kwargs and wrappers that the policy was trained on."
-            )
-
-
-def _shapes(space: Any) -> list[Any]:
-    return sorted(
-        (name, leaf.shape, isinstance(leaf, spaces.Discrete) and int(leaf.n))
-        for name, leaf, _ in _leaves(space)
-    )

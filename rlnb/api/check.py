@@ -2,7 +2,7 @@
 
 import html
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,24 +10,34 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
+import numpy as np
+
 from rlnb._util.memory import process_memory
 from rlnb._util.wording import listing
-from rlnb.algorithms.settings import Algorithm, check_fit, layout_for, masked_counts
+from rlnb.algorithms.core import Task
+from rlnb.algorithms.replay import ReplayBuffer
+from rlnb.algorithms.settings import Algorithm, OffPolicy, check_fit, layout_for, masked_counts
 from rlnb.config.algorithm import as_algorithm
 from rlnb.config.limits import check_memory
 from rlnb.config.run import RunConfig, new_config
 from rlnb.policy.actions import actions_of
+from rlnb.policy.goals import GOALS_PER_STEP
 from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Space, Unfit, build
+from rlnb.store.code import name_of
 from rlnb.store.failure import Failed
+from rlnb.store.output import Output
 from rlnb.worker.env_factory import Unsendable
 from rlnb.worker.inspection import TRIALS, Finding, goal_rewards, random_actions, raw_sizes, read_as
 from rlnb.worker.launchers import as_subprocess
 from rlnb.worker.module_state import notebook_state
+from rlnb.worker.rehearsal import own_code
 from rlnb.worker.supervisor import Link, Supervised, ask
+from rlnb.worker.task_trials import early_endings, idle_actions, integration
 
 _STEP_TIMEOUT = 60  # A check should take seconds, so it does not wait ten minutes on a hang.
 _MARKS = {"ok": ("✓", "#009E73"), "warning": ("!", "#E69F00"), "problem": ("✗", "#D55E00")}
+_MARKS["printed"] = (">", "#757575")
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,10 +86,12 @@ def check(env: Any, algorithm: Any = "ppo", **options: Any) -> Report:
     """Try an environment in a real worker process on this machine, in seconds.
 
     It takes `train`'s arguments. It tries sending the environment, its API and spaces, the
-    callbacks and `track`, random and extreme legal actions, and seeding. The report has `ok`,
-    `problems` and `warnings`.
+    callbacks and `track`, random and extreme legal actions, seeding, whether the actions matter
+    and quitting pays, an ODE's step size, the replay buffer's size, and your own encoder or
+    learner. The report has `ok`, `problems` and `warnings`, and shows what was printed.
     """
     options = {"step_timeout": _STEP_TIMEOUT, "seed": 0, **options}
+    trains_here = not options.get("cluster")
     for name in ("folder", "show", "cluster"):
         options.pop(name, None)
     try:
@@ -89,8 +101,11 @@ def check(env: Any, algorithm: Any = "ppo", **options: Any) -> Report:
             type(getattr(env, "unwrapped", env)).__name__, (Finding("problem", str(error)),)
         )
     subject = f"{config.env.name} with {config.algorithm.label}"
-    with _worker(config.step_timeout) as worker:
-        return Report(subject, tuple(_findings(worker, config, as_algorithm(algorithm))))
+    with _worker(config.step_timeout) as (worker, output):
+        findings = list(_findings(worker, config, as_algorithm(algorithm), trains_here))
+        if printed := [line.text for line in output.read(final=True)]:
+            findings.append(Finding("printed", "\n".join(printed)))
+    return Report(subject, tuple(findings))
 
 
 def ask_for_spaces(env: Any, options: dict[str, Any]) -> list[Space] | None:
@@ -99,20 +114,22 @@ def ask_for_spaces(env: Any, options: dict[str, Any]) -> list[Space] | None:
     None if the environment cannot be built: `check` then says why.
     """
     config = new_config(env, "ppo", options).for_workers()
-    with _worker(_STEP_TIMEOUT) as worker, suppress(Failed):
+    with _worker(_STEP_TIMEOUT) as (worker, _), suppress(Failed):
         return list(map(build, ask(worker, "start", config, 0, {0: 0}, "check").spaces.values()))
     return None
 
 
 @contextmanager
-def _worker(step_timeout: float | None) -> Iterator[Link]:
+def _worker(step_timeout: float | None) -> Iterator[tuple[Link, Output]]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         worker = Supervised(as_subprocess, Path(folder, "worker.log"), step_timeout)
         with closing(worker):
-            yield worker
+            yield worker, Output(Path(folder), more="")
 
 
-def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator[Finding]:
+def _findings(
+    worker: Link, config: RunConfig, algorithm: Algorithm, trains_here: bool
+) -> Iterator[Finding]:
     doing = "The environment cannot be set up in a worker."
     try:
         told = replace(config.for_workers(), modules=notebook_state())
@@ -120,7 +137,9 @@ def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator
         observations, actions = map(build, hello.spaces.values())
         yield Finding("ok", f"Built in a worker. Observations: {observations}. Actions: {actions}.")
         yield from (Finding("warning", text) for text in hello.warnings)
-        trials = [*TRIALS] if algorithm.normalize is True else [*TRIALS, raw_sizes]
+        trials: list[Callable[..., list[Finding]]] = [*TRIALS, integration, idle_actions]
+        trials += [partial(early_endings, algorithm.gamma)]
+        trials += [raw_sizes] * (algorithm.normalize is not True)
         try:
             check_fit(algorithm, actions)
             layout = layout_for(
@@ -128,6 +147,11 @@ def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator
             )
             ask(worker, "inspect", partial(read_as, layout))
             yield Finding("ok", _network(algorithm, layout))
+            if config.algorithm.codes():
+                task = Task(observations, actions, config.steps, 2, config.seed, masks=config.masks)
+                trials.append(partial(own_code, config.algorithm.load, told, task))
+            if isinstance(algorithm, OffPolicy):
+                yield _buffer(algorithm, config.steps, layout, actions, trains_here)
             trials += [goal_rewards] * told.hindsight
             check_memory(config.algorithm.values, config.n_envs, process_memory(), layout)
         except Unfit as unfit:
@@ -137,13 +161,25 @@ def _findings(worker: Link, config: RunConfig, algorithm: Algorithm) -> Iterator
             except Unfit:
                 return  # There are no legal actions to try.
         for trial in trials:
-            doing = f"The worker was lost while trying {trial.__name__.replace('_', ' ')}."
+            doing = f"The worker was lost while trying {name_of(trial).replace('_', ' ')}."
             findings = ask(worker, "inspect", trial)
             yield from findings
             if trial is random_actions and any(finding.failure for finding in findings):
                 return  # The other trials would find the same failure.
     except Failed as failed:
         yield Finding("problem", doing, failed.failure)
+
+
+def _buffer(
+    algorithm: OffPolicy, steps: int, layout: Layout, actions: Space, trains_here: bool
+) -> Finding:
+    capacity = min(algorithm.buffer_size, steps * (1 + GOALS_PER_STEP * algorithm.hindsight))
+    try:  # Its memory is not touched until it is filled.
+        buffer = ReplayBuffer(capacity, layout.empty(), np.zeros(actions.shape or 1, "f4"), 1.0)
+    except Unfit as unfit:
+        return Finding("problem" if trains_here else "warning", f"Replay: {unfit}")
+    size = buffer.capacity * buffer.row_bytes / 1e6
+    return Finding("ok", f"Replay: {buffer.capacity:,} transitions, {size:,.1f} MB when full.")
 
 
 def _network(algorithm: Algorithm, layout: Layout) -> str:
@@ -172,5 +208,6 @@ def _html(finding: Finding) -> str:
     detail = detail and f"<pre style='white-space:pre-wrap;margin:.3em 0'>{detail}</pre>"
     return (
         f"<div style='display:flex;gap:.5em'><b style='color:{colour};flex:0 0 1em'>{mark}</b>"
-        f"<div style='min-width:0'>{html.escape(finding.text)}{detail}</div></div>"
+        f"<div style='min-width:0;white-space:pre-wrap'>{html.escape(finding.text)}{detail}</div>"
+        "</div>"
     )

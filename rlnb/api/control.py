@@ -8,11 +8,12 @@ from typing import Any, Literal
 from rlnb._util.arguments import flag
 from rlnb.api.launch import free_slots, launcher
 from rlnb.api.reader import RunReader
-from rlnb.config.run import RunConfig, resumed_config
+from rlnb.config.run import RunConfig, resumed_config, warn_of_redefined
 from rlnb.store.failure import Failed
 from rlnb.store.folder import ENDED, Request
 
 POLL = 0.05  # seconds between looks at the status
+Outcome = Literal["resumed", "unpaused", "finished", "failed"]
 
 
 class RunControl(RunReader):
@@ -29,7 +30,7 @@ class RunControl(RunReader):
     def stop(self) -> None:
         self._ask("stop", until=ENDED)
 
-    def resume(self, options: dict[str, Any]) -> Literal["resumed", "finished", "failed"]:
+    def resume(self, options: dict[str, Any], waits: bool = False) -> Outcome:
         """Go on, with a new trainer unless the run is only paused and nothing changes."""
         if "folder" in options:
             raise ValueError(
@@ -50,10 +51,11 @@ class RunControl(RunReader):
             advice = "The run has all its steps. To go on, give steps= a new total."
             warnings.warn(advice, stacklevel=3)
             return "finished"
+        warn_of_redefined(config, "resume")
         if status.state == "paused":
             if not options and keep_replay is not False:
                 self.unpause()
-                return "resumed"
+                return "unpaused"
             self.stop()
         if watcher := self.watcher():
             watcher.take_back()
@@ -63,7 +65,7 @@ class RunControl(RunReader):
             raise RuntimeError(
                 f"resume() was refused: {failed.failure.message} {failed.failure.advice}"
             ) from None
-        return "resumed" if launcher(config, keep_replay)(self.store) else "failed"
+        return "resumed" if launcher(config, waits, keep_replay)(self.store) else "failed"
 
     def _ask(self, request: Request, until: Collection[str]) -> None:
         if self.status().state not in ENDED:

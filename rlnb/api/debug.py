@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlnb._util.processes import import_from
-from rlnb.config.run import RunConfig
+from rlnb.config.run import RunConfig, resumed_config, warn_of_redefined
 from rlnb.policy.actions import actions_of
 from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Unfit
@@ -20,7 +20,7 @@ from rlnb.worker.diagnosis import is_ours
 from rlnb.worker.guarded_env import MOST_REPLAYED, GuardedEnv
 
 
-def replay(store: RunFolder, failures: list[Failure]) -> None:
+def replay(store: RunFolder, failures: list[Failure], options: dict[str, Any]) -> None:
     __tracebackhide__ = True  # for IPython, which then shows only the user's frames
     if not failures:
         raise RuntimeError("This run has had no failure to replay.")
@@ -31,7 +31,9 @@ def replay(store: RunFolder, failures: list[Failure]) -> None:
             f"a bad value within the first {MOST_REPLAYED:,} steps of an episode; a crash or a "
             "hang would take this process with it. print(run.failures[-1]) shows what is known."
         )
-    config = (run := RunConfig.read(store)).for_workers()
+    run = resumed_config(RunConfig.read(store), options) if options else RunConfig.read(store)
+    warn_of_redefined(run, "replay_failure")
+    config = run.for_workers()
     import_from(config.paths)
     try:
         config.register_ids(replace=False)

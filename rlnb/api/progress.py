@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
+from rlnb.analysis.health.report import HealthWatch
 from rlnb.api.control import RunControl
 from rlnb.api.reader import RunReader
 from rlnb.store.tables import TableReader
@@ -62,6 +63,7 @@ class _Bar:
         self._run, self._reader = run, TableReader(run.store.tables, "episodes")
         self._rewards: list[float] = []
         self._told: set[str] = set()
+        self._drawn = "", 0
         total = run.store.settings().get("steps")
         total = total if isinstance(total, int | float) else None
         self._bar = tqdm(total=total, initial=run.status().steps, unit="step", unit_scale=True)
@@ -74,6 +76,10 @@ class _Bar:
         self._thread.join()
         self._update()
         self._bar.close()
+        if (status := self._run.status()).state != "failed":
+            (health := HealthWatch(self._run.store)).look(status)
+            for finding in health.findings:
+                print(finding, file=sys.stderr)
 
     def _follow(self) -> None:
         # In a log file each redraw becomes a line, so the bar is redrawn rarely there.
@@ -93,5 +99,7 @@ class _Bar:
         reward = f"reward {fmean(self._rewards):.4g}" if self._rewards else "no episode yet"
         failures = f", {status.failures} failures" if status.failures else ""
         self._bar.total = self._bar.total and max(self._bar.total, status.steps)
-        self._bar.n = status.steps
-        self._bar.set_postfix_str(f"{status.state}, {reward}{failures}")
+        # At a breakpoint nothing moves, and then the bar must not draw over the prompt.
+        if (words := f"{status.state}, {reward}{failures}", status.steps) != self._drawn:
+            self._drawn, self._bar.n = (words, status.steps), status.steps
+            self._bar.set_postfix_str(words)

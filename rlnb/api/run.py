@@ -2,8 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ from rlnb.api.progress import check_show, following, serve_widgets, show_live
 from rlnb.store import logs
 from rlnb.store.failure import Failure, failure_from_json
 from rlnb.store.folder import ENDED, LOST_STATUS, RunFolder, State, Status
+from rlnb.store.output import Output
 from rlnb.store.tables import TableReader, read_table
 
 if TYPE_CHECKING:
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from rlnb.analysis.critic import Critic
+    from rlnb.analysis.health.report import Health
     from rlnb.cluster.watcher import SlurmJob
     from rlnb.policy.policy import Policy
     from rlnb.store.frames import LiveFrame
@@ -36,7 +40,14 @@ class TrainingError(RuntimeError):
         control = control_of(run)
         undone = "The resume did not start, so any options that it was given were not kept. "
         undone *= bool(control.status().settings_before)
-        super().__init__(f"{run.failure or run.reason}\n\n{undone}{control.reopening()}")
+        failure = run.failure
+        # The advice speaks of `run`, which the failed call has not set, so that line comes first.
+        parts = [
+            replace(failure, advice="") if failure else run.reason,
+            undone + control.reopening(),
+        ]
+        parts += [f"What to try: {failure.advice}"] if failure and failure.advice else []
+        super().__init__("\n\n".join(map(str, parts)))
         self.run = run
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -59,6 +70,7 @@ class Run:
         self._control = RunControl(self._store)
         self._frames: dict[str, LiveFrame] = {}
         self._warned: set[str] = set()
+        self._output = Output(self._store.logs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Run, (self.folder,)
@@ -153,6 +165,16 @@ class Run:
         watcher = self._control.watcher()
         return watcher.job() if watcher else None
 
+    def health(self) -> "Health":
+        """Why the run is not learning, if it is not: a report with `findings`.
+
+        It is worked out from the tables, so it serves a run that is going on or has failed too.
+        """
+        from rlnb.analysis.health.evidence import Tables
+        from rlnb.analysis.health.report import health_of
+
+        return health_of(Tables(self._store), self._control.status())
+
     def logs(self) -> str:
         """What the trainer, each worker and the scheduler printed; the end of it, if long."""
         self._control.refresh()
@@ -220,10 +242,12 @@ class Run:
         self._needs_trainer("be resumed")
         show = check_show("show", options.pop("show", True))
         options["keep_replay"] = keep_replay
-        outcome = self._control.resume(options if steps is None else {"steps": steps, **options})
+        self._output.start_over()
+        options = options if steps is None else {"steps": steps, **options}
+        outcome = self._control.resume(options, wait)
         if outcome == "failed":
             raise TrainingError(self)
-        return follow(self, show, wait) if outcome == "resumed" else self
+        return self if outcome == "finished" else follow(self, show, wait, outcome == "resumed")
 
     def policy(self, which: str | int = "last", stage: int | None = None) -> "Policy":
         """The "last" policy, the "best", or the one that `save_when` kept at a given step.
@@ -313,17 +337,17 @@ class Run:
         (writer := EventWriter(self._store, root)).catch_up(last=True)
         return writer.folder
 
-    def replay_failure(self) -> None:
+    def replay_failure(self, **options: Any) -> None:
         """Repeat the failing episode in this process, from its seed and actions.
 
         The error is raised again here, so `%debug` lands in your code. If it does not recur,
-        that is printed.
+        that is printed. Like `resume`, it takes a mended `env`, `callbacks` and so on.
         """
         from rlnb.api.debug import replay
 
         __tracebackhide__ = True  # for IPython, which then shows only the user's frames
         self._needs_trainer("replay a failure")
-        replay(self._store, self.failures)
+        replay(self._store, self.failures, options)
 
     def _table(self, name: str) -> "pd.DataFrame":
         from rlnb.api.stages import with_stages
@@ -349,8 +373,13 @@ class Run:
             warnings.warn(note, RuntimeWarning, stacklevel=4)
 
     def _ended_well(self) -> bool:
-        """Whether a wait is over. Raises for a failure, and passes on the trainer's warnings."""
+        """Whether a wait is over. Raises for a failure, and passes on prints and warnings."""
         status = self._control.status()
+        for line in self._output.read(final=status.state in ENDED):
+            if line.is_warning:
+                warnings.warn(line.text, RuntimeWarning, stacklevel=3)
+            else:
+                print(line.text)
         for topic, note in status.notes.items():
             if topic.startswith("warning"):
                 self._warn(note)
@@ -393,7 +422,7 @@ def control_of(run: Run) -> RunControl:
     return run._control
 
 
-def follow(run: Run, show: Any, wait: bool) -> Run:
+def follow(run: Run, show: Any, wait: bool, launched: bool = True) -> Run:
     """Show a run that has just been started or resumed, and perhaps wait for its end."""
     control = control_of(run)
     if not wait:
@@ -402,7 +431,10 @@ def follow(run: Run, show: Any, wait: bool) -> Run:
     # The display outlasts the handler, so that its last picture is of the stopped run.
     with ExitStack() as display:
         try:
-            display.enter_context(following(control, show))
+            if launched and not run.settings["workers"]:
+                _train_here(run, partial(display.enter_context, following(control, show)))
+            else:
+                display.enter_context(following(control, show))
             return run.wait()
         except KeyboardInterrupt:
             detached = run.settings["detach"]
@@ -412,3 +444,21 @@ def follow(run: Run, show: Any, wait: bool) -> Run:
             finally:
                 print(f"The run {'goes on' if detached else 'has stopped'}. {control.reopening()}")
             raise
+
+
+def _train_here(run: Run, show: Callable[[], object]) -> None:
+    """Train in this process. An error keeps its traceback, so that %debug lands where it arose."""
+    store = control_of(run).store
+    try:
+        from rlnb.trainer.in_caller import train_here
+
+        show()
+        cause = train_here(store)
+    except BaseException:
+        if (status := store.written_status()).state not in ENDED:  # It has not begun.
+            store.write_status(replace(status, state="stopped", reason="Stopped as it started."))
+        raise
+    if cause and run.state == "failed":
+        raise TrainingError(run).with_traceback(cause.__traceback__)
+    if cause:
+        raise cause

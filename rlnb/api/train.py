@@ -75,7 +75,7 @@ def _begin(env: Any, algorithm: Any, options: dict[str, Any], wait: bool) -> Run
 
 
 def start_run(config: RunConfig, folder: Any, show: Any = False, wait: bool = False) -> Run:
-    launch = launcher(config)
+    launch = launcher(config, wait)
     with new_folder(folder, config.env.name, config.algorithm.name) as store:
         if not launch(store):
             raise TrainingError(Run(store.path))

@@ -15,6 +15,7 @@ from rlnb._util.processes import is_users_module
 from rlnb.store.code import Code, import_object, name_of
 from rlnb.worker.env_factory import (
     Unsendable,
+    check_single,
     find_spec,
     is_instance,
     signature_of,
@@ -30,11 +31,7 @@ def pack_env(env: Any, option: str = "env") -> Code:
     if isinstance(env, str | EnvSpec):
         spec = find_spec(env, option) if isinstance(env, str) else env
         return Code.of(_spec_fields(spec), spec.id)
-    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_async"):
-        raise TypeError(
-            f"{option} is a vector environment, but rlnb makes the copies itself. "
-            "Pass one environment's id, class or factory, and set n_envs."
-        )
+    check_single(env, option)
     if not is_instance(env) and not callable(env):
         raise TypeError(
             f"{option} must be a Gymnasium id, class, factory or instance, not {env!r:.80}."

@@ -98,12 +98,6 @@ def _reset_options(name: str, value: Any) -> Code:
     return pack(name, options, ", ".join(f"{key}={item!r:.500}" for key, item in options.items()))
 
 
-def _workers(name: str, value: Any) -> int:
-    if (workers := arguments.whole(name, value, low=-math.inf)) == 0:
-        raise ValueError("workers must be at least 1, or -1 for every CPU.")
-    return workers
-
-
 def _callbacks(name: str, value: Any) -> tuple[Code, ...]:
     return tuple(pack(name, callback) for callback in check_callbacks(value))
 
@@ -213,9 +207,9 @@ class Options:
     )
     workers: Option[int] = Option(
         None,
-        optional(_workers),
+        optional(partial(arguments.whole, low=-math.inf)),
         "Worker processes. By default one for each CPU (on Dask, each free slot), up to `n_envs`. "
-        "On Slurm it must be given.",
+        "On Slurm it must be given. With 0, all runs in one process, for a debugger.",
     )
     n_envs: Option[int] = Option(
         None,

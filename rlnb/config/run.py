@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any
 
 from rlnb._util.arguments import only_known
 from rlnb._util.memory import process_memory
+from rlnb._util.other_names import ours_for
 from rlnb._util.processes import user_paths
 from rlnb._util.version import VERSION
+from rlnb._util.wording import listing
 from rlnb.algorithms.settings import ALGORITHMS, check_fit
 from rlnb.config.algorithm import AlgorithmConfig, as_algorithm
 from rlnb.config.cluster import Cluster, Dask, cluster_to_json
@@ -165,15 +168,29 @@ def _mended(old: RunConfig, new: RunConfig) -> Iterator[str]:
             yield code.name
 
 
+def warn_of_redefined(config: RunConfig, method: str) -> None:
+    """A run holds a copy of what was defined in a cell, and so misses a later mending."""
+    for option in OPTIONS:
+        codes = _codes(getattr(config, option))
+        if changed := sorted({name for code in codes for name in code.redefined()}):
+            warnings.warn(
+                f"{listing(changed)} changed here after the run took its copy, and the run uses "
+                f"the old one. For the new one, pass it again: run.{method}({option}=...).",
+                stacklevel=4,
+            )
+
+
 def check_names(given: Mapping[str, Any]) -> None:
     """Raise for a name that is no argument of `train`, and say where it may belong."""
-    for name in given.keys() - OPTIONS.keys():
+    for other in given.keys() - OPTIONS.keys():
+        name, remark = ours_for(other)
         for kind in (type(given.get("algorithm")), *ALGORITHMS.values()):
             if name in getattr(kind, "__dataclass_fields__", ()):
                 prefix = "rlnb." if kind in ALGORITHMS.values() else ""
+                value = "..." if remark else f"{given[other]!r:.60}"
                 raise TypeError(
-                    f"{name} is a setting of the algorithm. "
-                    f"Pass it as algorithm={prefix}{kind.__name__}({name}={given[name]!r:.60})."
+                    f"{other} is a setting of the algorithm. Pass it as "
+                    f"algorithm={prefix}{kind.__name__}({name}={value}). {remark}".strip()
                 )
     only_known(given, [*OPTIONS, "folder", "show"], "train")
 
@@ -228,6 +245,8 @@ def _workers(
     asked: int | None, n_envs: int | None, cluster: Cluster | None, free_slots: FreeSlots | None
 ) -> int:
     """As in joblib, -1 stands for every CPU or free slot, and -2 for all but one."""
+    if asked == 0 and cluster:
+        raise ValueError("workers=0 trains in this process, so it needs cluster=None.")
     if isinstance(cluster, Slurm):
         if asked is None or asked < 0:
             raise ValueError("workers must be given on Slurm, since the job asks for their CPUs.")
@@ -235,7 +254,7 @@ def _workers(
             raise ValueError(
                 f"nodes={cluster.nodes} is more than workers={asked}. Use fewer nodes."
             )
-    if asked and asked > 0:
+    if asked is not None and asked >= 0:
         return asked
     free = (
         free_slots(cluster.address) if free_slots and isinstance(cluster, Dask) else usable_cpus()

@@ -1,6 +1,7 @@
 """An environment from differential equations."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -176,9 +177,20 @@ class ODEEnv(Plant[Array]):
         self.state = state
         return False
 
-    def _fixed_steps(self, slope: Slope) -> Array:
-        state, h = self.state, self.sample_time / self._substeps
-        for substep in range(self._substeps):
+    def next_state_twice(self, action: Any) -> tuple[Array, Array, Array] | None:
+        """The state, and the next by RK4 as it is set and with far finer steps. Nothing moves.
+
+        None with another solver, or where the plant blows up.
+        """
+        slope = partial(self._slope, action=self._legal(action))
+        with suppress(RuntimeError), np.errstate(all="ignore"):
+            if self._solver == "RK4":
+                return self.state, self._fixed_steps(slope), self._fixed_steps(slope, finer=8)
+        return None
+
+    def _fixed_steps(self, slope: Slope, finer: int = 1) -> Array:
+        state, h = self.state, self.sample_time / (count := finer * self._substeps)
+        for substep in range(count):
             state = rk4(slope, self.t + substep * h, state, h)
         return state
 

@@ -56,6 +56,16 @@ def describe(space: Space, name: str = "the space") -> Description:
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case spaces.Dict():
+            usable = [key for key, part in space.items() if _is_usable(part)]
+            if name == "observation_space" and 0 < len(usable) < len(space):
+                key = next(key for key in space.spaces if key not in usable)
+                raise Unfit(
+                    f"{name}[{key!r}] is a {type(space[key]).__name__}, which rlnb cannot use.",
+                    "If the agent can do without it, pass wrappers=[lambda env: "
+                    f"gymnasium.wrappers.FilterObservation(env, {usable})]. Otherwise turn it "
+                    "into numbers.",
+                    f"{name}[{key!r}]",
+                )
             parts: list[list[Any]] = [
                 [key, describe(part, f"{name}[{key!r}]")] for key, part in space.items()
             ]
@@ -70,6 +80,13 @@ def describe(space: Space, name: str = "the space") -> Description:
         "of those.",
         name,
     )
+
+
+def _is_usable(space: Space) -> bool:
+    try:
+        return bool(describe(space))
+    except Unfit:
+        return False
 
 
 def _limit(limit: np.ndarray) -> Any:

@@ -17,7 +17,7 @@ import sys
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -49,7 +49,20 @@ class Code:
             return cls(name, value=thing, holds=know(thing))
         if path := import_path(thing):
             return cls(name, path=path, holds=identify(path))
-        return cls(name, pickled=_dumps(thing), holds=know(thing))
+        (pickled, defined), holds = _dumps(thing), know(thing)
+        if defined:
+            holds["defined"] = {each.__name__: identify(each)["digest"] for each in defined}
+        return cls(name, pickled=pickled, holds=holds)
+
+    def redefined(self) -> list[str]:
+        """The classes and functions in it that the notebook or script now defines otherwise."""
+        now, then = vars(sys.modules["__main__"]), (self.holds or {}).get("defined", {})
+        return [
+            name
+            for name, digest in then.items()
+            if isinstance(now.get(name), type | FunctionType)
+            and identify(now[name])["digest"] != digest
+        ]
 
     def identity(self) -> Identity | None:
         """What it would hold if it were loaded now: a file may have been edited since."""
@@ -123,11 +136,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.filenames: set[str] = set()
+        self.defined: list[Any] = []  # at the top of a cell or a script
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, CodeType):
             self.filenames.add(thing.co_filename)
             return marshal.loads, (marshal.dumps(thing),)  # cloudpickle would drop the file name
+        is_definition = isinstance(thing, type | FunctionType) and thing.__qualname__.isidentifier()
+        if is_definition and thing.__module__ == "__main__":
+            self.defined.append(thing)
         if is_ezpickle(thing):
             return reduce_ezpickle(thing)
         reduced = super().reducer_override(thing)
@@ -143,7 +160,7 @@ def _is_class_id(argument: Any) -> bool:
     return isinstance(argument, str) and re.fullmatch("[0-9a-f]{32}", argument) is not None
 
 
-def _dumps(thing: Any) -> bytes:
+def _dumps(thing: Any) -> tuple[bytes, list[Any]]:
     payload = io.BytesIO()
     pickler = _Pickler(payload)
     pickler.dump(thing)
@@ -153,7 +170,7 @@ def _dumps(thing: Any) -> bytes:
         if not os.path.exists(filename) and (lines := linecache.getlines(filename))
     }
     python = _PYTHON if pickler.filenames else None
-    return pickle.dumps((python, sources, payload.getvalue()))
+    return pickle.dumps((python, sources, payload.getvalue())), pickler.defined
 
 
 def _cell_name(filename: str) -> str:

@@ -42,6 +42,7 @@ class Identity(TypedDict, total=False):
     digest: str
     values: dict[str, str]  # of the names within, by which to label namesakes
     name: str  # of an argument whose repr says no more than that
+    defined: dict[str, str]  # the digests of the classes and functions in it from cells or a script
     items: dict[str, "Identity"]  # of a dict of arguments, those that are more than a number
 
 

@@ -29,7 +29,9 @@ class Stop(Exception):
 class Heartbeat:
     """It runs in a thread, so that the status stays fresh during a long round or update."""
 
-    def __init__(self, folder: RunFolder, lease: Lease, parent: int | None) -> None:
+    def __init__(
+        self, folder: RunFolder, lease: Lease, parent: int | None, owns_process: bool = True
+    ) -> None:
         self.lease = lease
         self.status = replace(folder.written_status(), lease=lease.number)
         self.status.state, self.status.reason, self.status.failure = "starting", "", None
@@ -42,7 +44,8 @@ class Heartbeat:
         self._orphaned_at: float | None = None
         self._done = threading.Event()
         self._parent_is_alive = liveness(parent) if parent else lambda: True
-        for number in (signal.SIGTERM, signal.SIGINT):
+        self.owns_process = owns_process
+        for number in (signal.SIGTERM, signal.SIGINT) if owns_process else ():
             signal.signal(number, lambda n, _: self.stop(f"Stopped by {signal.Signals(n).name}."))
         self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
         self._thread.start()
@@ -95,7 +98,10 @@ class Heartbeat:
 
     def _write(self) -> None:
         if self.lease.superseded():
-            print("Another trainer has taken over this folder, so this one ends.")
+            print(reason := "Another trainer has taken over this folder, so this one ends.")
+            if not self.owns_process:
+                self._error = OSError(reason)
+                return
             os._exit(1)
         self.lease.beat()
         # JupyterLab deletes a folder by moving it, and nobody would stop a run there.

@@ -1,5 +1,6 @@
 """The training loop. Rules, evaluations, pauses and checkpoints all act between its rounds."""
 
+import math
 import time
 from collections import deque
 
@@ -18,6 +19,9 @@ from rlnb.trainer.pool import Delivery, Pool
 from rlnb.trainer.signs import InputSigns, StepSigns
 
 _UPDATE_ROW_STEPS = 250  # the least between two rows of `updates`
+_NOTE_SECONDS = 2.0  # over which the split of the time is judged
+_SLOW_STEP = 1e-3  # seconds
+_MOST_UPDATES = 4  # for each step; beyond that the gain is no longer sure
 _LEAST_EVALUATION_STEPS = 10_000  # that an evaluation's episode may take before it is cut
 
 
@@ -43,7 +47,7 @@ class Loop:
         policy = pool.published.policy
         self._step_signs = StepSigns(policy.actions, log.labels.action_names)
         self._input_signs = InputSigns(policy.layout, config.n_envs, log.labels.observation_names)
-        self._reported_seconds = self._seconds()
+        self._reported_seconds, self._spent = self._seconds(), np.zeros(3)
         self._reported_at = self._checkpointed_step = self._status.steps
         self._recent: deque[tuple[float, int]] = deque([(self._status.time, self._status.steps)])
         self._clock = self._checkpointed_at = awake()
@@ -92,6 +96,7 @@ class Loop:
         if statistics := self._learner.take_statistics():
             signs["collect_share"] = round(collecting / (total or 1), 4)
             signs["learn_share"] = round(learning / (total or 1), 4)
+            self._note_spare_time(collecting, learning)
             statistics |= {name: value for name, value in signs.items() if name not in statistics}
             lag, arrived = self._lag / max(1, self._used), max(1, self._used + self._discarded)
             staleness = {"lag": lag, "discarded": self._discarded / arrived}
@@ -101,12 +106,31 @@ class Loop:
         self._used = self._discarded = self._lag = 0
         self._reported_at, self._reported_seconds = self._status.steps, seconds
 
+    def _note_spare_time(self, collecting: float, learning: float) -> None:
+        """Beside a slow simulator, an off-policy learner has time to get more out of each step."""
+        self._spent += collecting, learning, self._status.steps - self._reported_at
+        collecting, learning, steps = self._spent
+        rate = getattr(self._learner.settings, "updates_per_step", math.inf)
+        if collecting + learning < _NOTE_SECONDS or rate >= _MOST_UPDATES:
+            return
+        notes = {k: v for k, v in self._status.notes.items() if k != "updates_per_step"}
+        if collecting > max(4 * learning, _SLOW_STEP * steps):
+            wanted = min(_MOST_UPDATES, rate * round(collecting / learning / 2))
+            notes["updates_per_step"] = (
+                f"The learner waits for the simulator {collecting / (collecting + learning):.0%} "
+                f"of the time. With updates_per_step={wanted:g} in place of {rate:g}, the agent "
+                "is likely to need fewer steps."
+            )
+        self._status.notes, self._spent = notes, np.zeros(3)
+
     def _seconds(self) -> np.ndarray:
         status = self._status
         return np.array([status.time, status.collect_seconds, status.learn_seconds])
 
     def _round(self) -> None:
         status, before = self._status, self._status.steps
+        if not self._config.workers:  # Nobody collects meanwhile.
+            self._finish_learning()
         collect = self._pool.next if self._is_async else self._pool.round
         deliveries = collect(self._length, meanwhile=self._finish_learning)
         status.collect_seconds += (waited := self._tick())

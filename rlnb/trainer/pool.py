@@ -19,6 +19,7 @@ from rlnb.worker import agreement
 from rlnb.worker.collector import Fragment, gave_up
 from rlnb.worker.config import Spaces, WorkerConfig
 from rlnb.worker.guarded_env import Finished
+from rlnb.worker.in_process import AtOnce
 from rlnb.worker.service import Hello, check_same_spaces
 from rlnb.worker.supervisor import Link, Lost
 
@@ -46,7 +47,7 @@ class _Slot:
 
     def __init__(self, pool: "Pool", number: int, env_indices: list[int]) -> None:
         self.number, self.env_indices = number, env_indices
-        self.thread = ThreadPoolExecutor(1, f"worker-{number}")
+        self.thread = ThreadPoolExecutor(1, f"worker-{number}") if pool.workers else AtOnce()
         self.link: Link | None = None
         self.row: dict[str, Any] = {"worker": number, "host": None, "pid": None, "steps": 0}
         self.row |= {"speed": 0.0, "restarts": 0, "last_heard": None}
@@ -158,9 +159,9 @@ class Pool:
         """
         self.config, self.episodes, self.attempt = config, episodes, attempt
         self.open_link, self.report, self._check = open_link, report, check
-        self.closing = False
+        self.workers, self.closing = workers, False
         # In blocks, so that fragments side by side are in the order of the environments.
-        blocks = np.array_split(np.arange(len(episodes)), workers)
+        blocks = np.array_split(np.arange(len(episodes)), workers or 1)
         self._slots = [_Slot(self, number, block.tolist()) for number, block in enumerate(blocks)]
         self._starting = [slot.thread.submit(slot.start) for slot in self._slots]
         self._orders: list[Future[Delivery]] = []
@@ -228,7 +229,7 @@ class Pool:
             slot.thread.shutdown(wait=False, cancel_futures=True)
             if slot.link:
                 slot.link.cancel()
-        with ThreadPoolExecutor(len(self._slots)) as closers:
+        with ThreadPoolExecutor(self.workers) if self.workers else AtOnce() as closers:
             troubles = list(closers.map(self._close, self._slots))
         for worker, trouble in enumerate(troubles):
             if trouble:

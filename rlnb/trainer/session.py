@@ -4,6 +4,7 @@ import gc
 import threading
 import traceback
 import zlib
+from bdb import BdbQuit
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
@@ -31,6 +32,7 @@ from rlnb.trainer.startup import broken_installation
 from rlnb.worker.config import Spaces, load_code
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import derive_seed
+from rlnb.worker.in_process import InProcess
 from rlnb.worker.launchers import on_loky
 from rlnb.worker.service import check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised
@@ -40,7 +42,10 @@ from rlnb.worker.supervisor import Link, Supervised
 Site = Callable[[RunConfig], AbstractContextManager[tuple[list[str], Callable[[int], Link] | None]]]
 
 
-def run_to_the_end(folder: RunFolder, heartbeat: Heartbeat, site: Site | None = None) -> None:
+def run_to_the_end(
+    folder: RunFolder, heartbeat: Heartbeat, site: Site | None = None
+) -> BaseException | None:
+    """Returns the error that ended the run, as it was first raised, if it was in this process."""
     session = _Session(folder, heartbeat)
     state: State = "failed"
     reason, cause = "", None
@@ -51,11 +56,14 @@ def run_to_the_end(folder: RunFolder, heartbeat: Heartbeat, site: Site | None = 
     except BaseException as error:
         cause = error
     try:
-        if not isinstance(cause, Diverged):  # Such weights must not replace the last good ones.
+        # Diverged or half-updated weights must not replace the last good ones.
+        if not isinstance(cause, Diverged | KeyboardInterrupt):
             session.save()
     except Exception as error:  # The previous checkpoint is still whole.
         cause = cause or error
-    failure = _explain(cause, folder) if cause else None
+    failure, origin = (_explain(cause, folder), session.origin(cause)) if cause else (None, None)
+    if isinstance(origin, KeyboardInterrupt | BdbQuit) and not heartbeat.owns_process:
+        state, reason, failure = "stopped", "Stopped by an interrupt, or from the debugger.", None
     session.close()
     if failure:
         # Users know the folder by its name, and not by the path that pins it.
@@ -65,6 +73,7 @@ def run_to_the_end(folder: RunFolder, heartbeat: Heartbeat, site: Site | None = 
     with suppress(OSError):
         session.close_tables(failure)
     heartbeat.end(state, reason, failure)
+    return origin
 
 
 class _Session:
@@ -75,6 +84,7 @@ class _Session:
         self._tables: TableWriter | None = None
         self._loop: Loop | None = None
         self._counting = threading.Lock()
+        self._own_worker = None if self._config.workers else InProcess(self._config.threads)
 
     def train(self, site: Site | None) -> str:
         config, status = self._config, self._status
@@ -151,6 +161,14 @@ class _Session:
         self._loop = Loop(config, learner, pool, episodes, tables, checkpointer, self._heartbeat)
         return self._loop.run()
 
+    def origin(self, error: BaseException) -> BaseException:
+        """A `Failed` only tells of an error. This is the one whose traceback a debugger wants."""
+        if isinstance(error, Failed) and self._own_worker:
+            error = self._own_worker.worker.error or error
+        while isinstance(error, Failed) and error.__context__:
+            error = error.__context__
+        return error
+
     def save(self) -> None:
         if self._loop:
             self._loop.report()
@@ -181,6 +199,8 @@ class _Session:
 
     def _links(self) -> Callable[[int], Link]:
         """How to start the worker with a given number."""
+        if own := self._own_worker:
+            return lambda _: own
         logs, timeout = self._folder.logs, self._config.step_timeout
         return lambda worker: Supervised(on_loky, logs / f"worker-{worker}.log", timeout)
 
@@ -232,7 +252,7 @@ def _first_notes(config: RunConfig, checkpoint_note: str) -> dict[str, str]:
             f"n_envs was raised to {n_envs}, one for each worker. "
             f"Pass n_envs={n_envs} to get the same result with fewer workers."
         )
-    if n_envs % workers and config.mode == "sync":
+    if workers and n_envs % workers and config.mode == "sync":
         notes["n_envs"] = (
             f"{workers} workers do not divide n_envs={n_envs}, so some wait for the others. "
             f"n_envs={-(-n_envs // workers) * workers} would keep all busy."

@@ -117,7 +117,7 @@ class InputSigns:
         differs = (moves == 0) & (np.nanmin(first, axis=0) < np.nanmax(first, axis=0))
         one_way = {
             self._names[place]: {"first": ends[0][i], "last": ends[1][i], "moves": moves[i]}
-            for i, place in enumerate(self._suspects)
+            for i, place in enumerate(self._suspects.tolist())
             if not differs[i]
         }
         return {"steps_seen": self._steps, "size": self._layout.floats, "one_way": one_way}

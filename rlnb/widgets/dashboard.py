@@ -7,15 +7,17 @@ from typing import Any, Protocol
 
 import ipywidgets
 
+from rlnb.analysis.health.report import HealthWatch
 from rlnb.figures.panels import View, check_panels, portable
 from rlnb.figures.picture import Picture
 from rlnb.store.folder import ENDED, RunFolder, Status
+from rlnb.store.output import Output
 from rlnb.widgets.controls import Controls
 from rlnb.widgets.kernel import Ping, shell, start_thread
 from rlnb.widgets.live_figure import LiveFigure
 from rlnb.widgets.markup import WIDTH, block, note
 from rlnb.widgets.output import CellOutput
-from rlnb.widgets.summary import FailureCounts, headline, remarks
+from rlnb.widgets.summary import FailureCounts, findings, headline, printed, remarks
 
 FIGURE = "rlnb.figures.run_figure:RunFigure"
 TICK = 0.5  # seconds between looks at the status
@@ -55,8 +57,11 @@ class Dashboard:
         check_panels(panels, live=False)
         sent = panels and [portable(panel) for panel in panels]
         self._run, self._blocking, self._on_resume = run, blocking, on_resume
+        self._waited_for = blocking
         self._recorded = bool(run.store.settings().get("recorded"))
         self._failures = FailureCounts(run.store)
+        self._health, self._prints = HealthWatch(run.store), Output(run.store.logs)
+        self._printed: list[str] = []
         self._ping = Ping(doubtful=blocking)
         self._output: CellOutput | None = None
         self._requests: list[str] = []  # those that the trainer has not acted on yet
@@ -143,13 +148,13 @@ class Dashboard:
 
     def _poll(self) -> None:
         try:
-            self._refresh()
+            self._refresh(with_health=True)  # Its first look is too slow for the kernel's thread.
         except (OSError, ValueError) as error:  # a network disk may come back; a deleted run not
             reason = getattr(error, "strerror", error)
             self._remarks.value = block(note(f"Cannot read the run's folder: {reason}", "error"))
             self._ended = not self._run.store.path.exists()
 
-    def _refresh(self) -> None:
+    def _refresh(self, with_health: bool = False) -> None:
         requests = list(self._requests)
         status, settings = self._run.status(), self._run.store.settings()
         self._ended = status.state in ENDED
@@ -157,6 +162,11 @@ class Dashboard:
         enabled = self._ended or self._ping.answered()
         self.controls.follow(status, settings.get("steps"), requests, enabled)
         words = remarks(settings, status, self._failures.read(), diagnose=not self._blocking)
+        if with_health:
+            self._health.look(status)
+        if not self._waited_for:  # A cell that waits prints these itself.
+            self._printed += [line.text for line in self._prints.read(final=self._ended)]
+        words += findings(self._health.findings) + printed(self._printed)
         words += block(note(self._run.reopening(), "quiet"))
         self._headline.value = headline(settings, status)
         self._words = self._headline.value + words

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from rlnb.analysis.health.evidence import Finding
 from rlnb.store.failure import failure_from_json
 from rlnb.store.folder import ENDED, RunFolder, Status
 from rlnb.store.tables import TableReader
@@ -64,6 +65,17 @@ def remarks(
         *(note(hint) for hint in (_no_episodes(settings, status), _workers_hint(status)) if hint),
     ]
     return block("".join(parts))
+
+
+def findings(found: list[Finding]) -> str:
+    """Why the run is not learning, as HTML."""
+    sentences = (f"{f.kind.capitalize()}. {f.message} {f.advice}" for f in found)
+    tones: list[Tone] = ["info" if f.kind == "unfinished" else "warning" for f in found]
+    return block("".join(map(note, sentences, tones))) if found else ""
+
+
+def printed(lines: list[str]) -> str:
+    return block(note("Printed during training:", "quiet", "\n".join(lines))) if lines else ""
 
 
 def algorithm_name(settings: dict[str, Any]) -> str:

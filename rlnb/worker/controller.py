@@ -9,6 +9,8 @@ from gymnasium import spaces
 from rlnb.policy.spaces import Unfit
 from rlnb.worker.offers import mask_of
 
+SAME_ENV = "Give it the environment, env_kwargs and wrappers that it was trained on."
+
 
 def check_controller(name: str, controller: Any) -> Any:
     if callable(controller) and not isinstance(controller, type):
@@ -23,6 +25,39 @@ def check_controller(name: str, controller: Any) -> Any:
         f"{name} must be a Policy or a function from an observation to an action, "
         f"not {controller!r:.80}.{hint}"
     )
+
+
+def misfit_of(controller: Any, env: Any) -> str:
+    """Why a policy cannot see or act in an environment, or "". A function has no spaces."""
+    for name in ("observation_space", "action_space"):
+        ours, theirs = getattr(controller, name, None), getattr(env, name)
+        reads = name == "observation_space"
+        if ours is not None and not (_takes(ours, theirs) if reads else _takes(theirs, ours)):
+            return f"the policy's {name} is {ours}, but the environment's is {theirs}."
+    return ""
+
+
+def check_spaces(controller: Any, env: Any) -> None:
+    if misfit := misfit_of(controller, env):
+        raise ValueError(f"The policy does not fit env: {misfit} {SAME_ENV}")
+
+
+def _takes(taker: Any, giver: Any) -> bool:
+    """Whether one space can take the values of another. A Box's limits may differ without harm."""
+    if isinstance(taker, spaces.Dict):
+        parts = giver.spaces if isinstance(giver, spaces.Dict) else {}
+        return all(key in parts and _takes(part, parts[key]) for key, part in taker.items())
+    if isinstance(taker, spaces.Tuple):
+        is_as_long = isinstance(giver, spaces.Tuple) and len(giver) >= len(taker)
+        return is_as_long and all(map(_takes, taker, giver))
+    if taker.shape != giver.shape:
+        return False
+    if not isinstance(taker, spaces.Discrete | spaces.MultiDiscrete):
+        return bool(taker.dtype != np.uint8 or giver.dtype.kind != "f")
+    if not isinstance(giver, spaces.Discrete | spaces.MultiDiscrete):
+        return False
+    ends = [each.start + getattr(each, "nvec", getattr(each, "n", 0)) for each in (taker, giver)]
+    return bool(np.all(taker.start <= giver.start) and np.all(ends[0] >= ends[1]))
 
 
 def reset_controller(controller: Any) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import traceback
+from bdb import BdbQuit
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ def diagnose(error: BaseException, source: Source, advice: str = "", **place: An
         source, advice = ("machine", LESS_MEMORY) if source == "learner" else (source, LEAK)
     elif isinstance(error, KeyboardInterrupt):
         advice = "rlnb did not send it. Look for code that raises it, or that signals the process."
+    elif isinstance(error, BdbQuit):
+        advice = (
+            "It reached breakpoint() in a process that has no keyboard. With workers=0, train() "
+            "and resume() run in your own process, where the debugger works."
+        )
     elif isinstance(error, SystemExit):
         advice = "It called exit(). Raise an exception instead, or end the episode."
     elif isinstance(error, ModuleNotFoundError):

@@ -24,6 +24,10 @@ class Unsendable(TypeError):
     """Something that a worker needs cannot be pickled."""
 
 
+class Unsuited(Unfit, TypeError):
+    """It is another kind of thing than one environment for one agent."""
+
+
 def is_instance(env: Any) -> bool:
     return not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset")
 
@@ -112,7 +116,26 @@ def _as_spec(env: Any) -> EnvSpec | None:
     return EnvSpec(**env) if isinstance(env, dict) else env if isinstance(env, EnvSpec) else None
 
 
+def check_single(env: Any, option: str = "env") -> None:
+    """Refuse what has reset() and step(), but for many copies or many agents at once."""
+    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(type(env), "step_async"):
+        raise Unsuited(
+            f"{option} is a vector environment, but rlnb makes the copies itself.",
+            "Pass one environment's id, class or factory, and set n_envs.",
+            option,
+        )
+    has_agents = any(kind.__module__.startswith("pettingzoo") for kind in type(env).__mro__)
+    if has_agents or inspect.ismethod(getattr(env, "action_space", None)):
+        raise Unsuited(
+            f"{option} has spaces for several agents, as in PettingZoo, but rlnb trains one agent.",
+            "Wrap it in a gymnasium.Env that acts for one agent and fixes the others' policies, "
+            "or that joins all agents' observations and actions.",
+            option,
+        )
+
+
 def _check_interface(env: Any) -> None:
+    check_single(env)
     for name in ("reset", "step", "observation_space", "action_space"):
         if getattr(env, name, None) is None:
             raise Unfit(

@@ -4,6 +4,7 @@ import copy
 import hashlib
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,10 @@ from rlnb.worker.env_factory import reset_env
 from rlnb.worker.offers import UNUSED_MASK, mask_of, offers_mask
 
 MOST_REPLAYED = 100_000  # actions of one episode that are kept for `replay_failure`
+REPLAY = (
+    "run.replay_failure() repeats the episode in your own process, where %debug works. Once it is "
+    "mended, run.resume() goes on. Pass env= or callbacks= to either if you mend them in a cell."
+)
 _SHOWN = 3
 _STEP, _CALLBACK = int(Doing.STEP), int(Doing.CALLBACK)
 
@@ -179,12 +184,10 @@ class GuardedEnv:
     def diagnose(self, error: BaseException, source: Source | None = None) -> Failure:
         by_doing: dict[int, Source] = {Doing.CALLBACK: "callback", Doing.OUR_WORK: "learner"}
         whole = self._step <= MOST_REPLAYED
-        return diagnose(
+        failure = diagnose(
             error,
             source or by_doing.get(self._activity.read().doing, "environment"),
-            "run.replay_failure() repeats the episode in your own process, where %debug works. "
-            "Once it is mended, run.resume() goes on; pass env= or callbacks= if they are "
-            "defined in a cell.",
+            REPLAY if whole else "",
             env_index=self.index if self.index >= 0 else None,
             episode=self.episode,
             step=self._step,
@@ -193,6 +196,9 @@ class GuardedEnv:
             seed=self._seed,
             episode_actions=tuple(flattened(a).tolist() for a in self._actions) if whole else None,
         )
+        if isinstance(error, Unfit) and whole and not isinstance(error, BadAction):
+            return replace(failure, advice=f"{failure.advice} {REPLAY}")
+        return failure
 
     def _show_row(self, row: np.ndarray) -> str:
         decoded = self.layout.decode(row[None])

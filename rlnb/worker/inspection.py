@@ -16,7 +16,7 @@ from rlnb.policy.actions import actions_of, flattened, groups
 from rlnb.policy.observations import Layout
 from rlnb.stats.recorder import unknown_track
 from rlnb.store.failure import Failure
-from rlnb.worker.guarded_env import GuardedEnv
+from rlnb.worker.guarded_env import REPLAY, GuardedEnv
 from rlnb.worker.hindsight import diagnosing_goals, reward_mismatch
 
 SECONDS = 1.5  # for a trial, beyond its first step: a slow simulator gets fewer steps
@@ -25,12 +25,12 @@ _FEWEST_LEVELS = 50  # that a signal's range needs in its float type
 
 
 class Finding(NamedTuple):
-    level: str  # "ok", "warning" or "problem"
+    level: str  # "ok", "printed", "warning" or "problem"
     text: str
     failure: Failure | None = None
 
 
-class _Play:
+class Play:
     """Steps a player through given actions, and keeps what came back."""
 
     def __init__(self, player: GuardedEnv) -> None:
@@ -38,24 +38,26 @@ class _Play:
         self.rows: list[np.ndarray] = []
         self.rewards: list[float] = []
         self.statistics: list[dict[str, Any]] = []
+        self.episodes: list[tuple[list[float], bool]] = []  # rewards, and whether it terminated
         self.failure: Failure | None = None
 
-    def run(self, actions: Iterator[Any], seconds: float, seed: int = 0) -> "_Play":
+    def run(self, actions: Iterator[Any], seconds: float, seed: int = 0) -> "Play":
         began, ended = time.perf_counter(), True
         try:
             for action in actions:
                 if ended:
                     self.player.reset(seed + len(self.statistics), self._row())
-                reward, _, ended = self.player.step(self._allowed(action), self._row())
+                reward, terminated, ended = self.player.step(self._allowed(action), self._row())
                 self.rewards.append(reward)
                 if ended:
                     self.statistics.append(self.player.statistics())
+                    self.episodes.append((self.rewards[-self.player.recorder.length :], terminated))
                 if time.perf_counter() - began > seconds:
                     break
         except (Exception, SystemExit) as error:
             failure = self.player.diagnose(error)
             # There is no run to replay or resume, so the advice on that does not apply.
-            self.failure = replace(failure, advice="") if failure.traceback else failure
+            self.failure = replace(failure, advice=failure.advice.removesuffix(REPLAY).strip())
         self.seconds = time.perf_counter() - began
         return self
 
@@ -83,7 +85,7 @@ def random_legal(space: Any, seed: int = 0) -> Iterator[Any]:
         yield actions.each(actions.legal(choices[None]))[0]
 
 
-def _extremes(space: Any) -> dict[str, Any]:
+def extremes(space: Any) -> dict[str, Any]:
     actions = actions_of(space)
     low, high = np.full(actions.size, -3.0), np.full(actions.size, 3.0)  # clipped to limits
     low[: len(actions.counts)], high[: len(actions.counts)] = 0, np.array(actions.counts) - 1
@@ -97,7 +99,7 @@ def _extremes(space: Any) -> dict[str, Any]:
 def random_actions(players: list[GuardedEnv]) -> list[Finding]:
     player = players[0]
     most = min(3000, 10**8 // player.layout.row_size)
-    play = _Play(player).run(islice(random_legal(player.env.action_space), most), SECONDS)
+    play = Play(player).run(islice(random_legal(player.env.action_space), most), SECONDS)
     if play.failure:
         return [Finding("problem", "Random legal actions fail.", play.failure)]
     steps, episodes = len(play.rewards), len(play.statistics)
@@ -119,7 +121,7 @@ def random_actions(players: list[GuardedEnv]) -> list[Finding]:
     return findings
 
 
-def _ranges(play: _Play) -> Iterator[Finding]:
+def _ranges(play: Play) -> Iterator[Finding]:
     decoded = play.layout.decode(np.array(play.rows))
     for part in play.layout.parts:
         space, values = part.pick(play.layout.space), part.pick(decoded)
@@ -150,7 +152,7 @@ def read_as(layout: Layout, players: list[GuardedEnv]) -> list[Finding]:
 
 def raw_sizes(players: list[GuardedEnv]) -> list[Finding]:
     """For an agent that was told not to scale what it is given."""
-    play = _Play(players[0]).run(islice(random_legal(players[0].env.action_space), 300), SECONDS)
+    play = Play(players[0]).run(islice(random_legal(players[0].env.action_space), 300), SECONDS)
     observations, findings = play.layout.vectors(np.array(play.rows)), []
     for name, values in (("Observations", observations), ("Rewards", np.array(play.rewards))):
         if (size := np.abs(values).max(initial=0)) > _LARGE:
@@ -160,9 +162,9 @@ def raw_sizes(players: list[GuardedEnv]) -> list[Finding]:
 
 
 def extreme_actions(players: list[GuardedEnv]) -> list[Finding]:
-    extremes = _extremes(players[0].env.action_space)
-    for name, action in extremes.items():
-        play = _Play(players[0]).run(repeat(action, 1000), SECONDS / len(extremes))
+    held = extremes(players[0].env.action_space)
+    for name, action in held.items():
+        play = Play(players[0]).run(repeat(action, 1000), SECONDS / len(held))
         if play.failure:
             return [
                 Finding("problem", f"Holding the {name} action, {action}, fails.", play.failure)
@@ -172,7 +174,7 @@ def extreme_actions(players: list[GuardedEnv]) -> list[Finding]:
 
 def goal_rewards(players: list[GuardedEnv]) -> list[Finding]:
     """For hindsight, which takes `compute_reward` for the reward."""
-    play = _Play(players[0]).run(islice(random_legal(players[0].env.action_space), 1), SECONDS)
+    play = Play(players[0]).run(islice(random_legal(players[0].env.action_space), 1), SECONDS)
     with diagnosing_goals():
         warning = reward_mismatch(players[0], play.rewards[0])
     return [Finding("warning", warning)] if warning else []
@@ -181,10 +183,10 @@ def goal_rewards(players: list[GuardedEnv]) -> list[Finding]:
 def seeding(players: list[GuardedEnv]) -> list[Finding]:
     """A used copy and a fresh one must agree, or results will depend on the workers."""
     space = players[0].env.action_space
-    first = _Play(players[0]).run(islice(random_legal(space, 1), 300), SECONDS / 2, seed=7)
+    first = Play(players[0]).run(islice(random_legal(space, 1), 300), SECONDS / 2, seed=7)
     actions = islice(random_legal(space, 1), len(first.rewards))
     # Numbered copies may be meant to differ, so such a copy is compared with itself.
-    second = _Play(players[0 if players[0].numbered else 1]).run(actions, float("inf"), seed=7)
+    second = Play(players[0 if players[0].numbered else 1]).run(actions, float("inf"), seed=7)
     if failure := first.failure or second.failure:
         return [Finding("problem", "Random legal actions fail.", failure)]
     if first.rewards == second.rewards and np.array_equal(first.rows, second.rows):

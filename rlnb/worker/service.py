@@ -32,9 +32,10 @@ from rlnb.worker import agreement, children, handshake
 from rlnb.worker.activity import CLOSED, GRACE, Activity, Doing
 from rlnb.worker.collector import Collector, Fragment
 from rlnb.worker.config import Spaces, WorkerConfig, load_code, spaces_of
+from rlnb.worker.controller import SAME_ENV, misfit_of
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.evaluation import check_eval_spaces, in_evaluation
-from rlnb.worker.guarded_env import Finished, GuardedEnv, derive_seed
+from rlnb.worker.guarded_env import REPLAY, Finished, GuardedEnv, derive_seed
 from rlnb.worker.module_state import module_state, stale_modules
 from rlnb.worker.running_wrappers import running_wrappers
 
@@ -52,6 +53,8 @@ class Worker:
 
     A reply's error is a `Failure`, and its notes are the failures that the worker has survived.
     """
+
+    error: BaseException | None = None  # behind the last reply that had one, for a debugger
 
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
@@ -118,6 +121,8 @@ class Worker:
                 # A new copy, so that state that it keeps cannot depend on the workers' shares.
                 controller = load_code(code, "baseline", "callback")
                 player, seed = self._evaluating(episode)
+                if misfit := misfit_of(controller, player.env):
+                    raise Failed(Failure("settings", f"in the baseline, {misfit}", SAME_ENV))
                 try:
                     player.control(controller, seed, most_steps)
                     results[episode] = player.finished(player.statistics())
@@ -169,9 +174,9 @@ class Worker:
             self._busy = True
             value = messages.dispatch(self, request)
         except Failed as failed:
-            failure = failed.failure
+            failure, self.error = failed.failure, failed
         except BaseException as error:
-            failure = self._diagnose(error)
+            failure, self.error = self._diagnose(error), error
         self._busy = False
         self._activity.note(Doing.OUR_WORK)
         reply = messages.Reply(value, failure, self._survived.copy())
@@ -227,7 +232,7 @@ def _in_baseline(failure: Failure, code: Code) -> Failure:
         "rlnb.evaluate(controller, env) plays it in your own process, where %debug works. Once it "
         "is mended, pass it again: run.resume(baseline=...)."
     )
-    own = failure.advice if failure.field else ""
+    own = failure.advice.removesuffix(REPLAY).strip() if failure.field else ""
     return replace(failure, advice=f"{own} {advice}".strip(), episode_actions=None)
 
 

@@ -22,7 +22,7 @@ from rlnb.worker import inspection
 @given(strategies.nests_of(strategies.actions))
 def test_any_nest_gets_legal_actions_that_flatten_back(space):
     actions = actions_of(space)
-    for action in (next(inspection.random_legal(space)), *inspection._extremes(space).values()):
+    for action in (next(inspection.random_legal(space)), *inspection.extremes(space).values()):
         assert space.contains(action)
         flat = flattened(action)[None]
         np.testing.assert_allclose(actions.legal(actions.choices(flat)), flat, atol=0.05)

@@ -98,6 +98,7 @@ def test_a_run_resumes(name):
         build_fmu(".")
     run = opened(name)
     episodes, updates, kept = run.episodes, run.updates, set(run.folder.glob("policies/step-*"))
+    assert all(finding.message for finding in run.health().findings)
     run.resume(384, show=False)
     assert (run.state, run.steps, len(run.episodes)) == ("finished", 384, 48)
     assert run.episodes.reward[:32].equals(episodes.reward)

@@ -56,7 +56,7 @@ def variant(*methods):
         ({"gamma": 0.9}, r"algorithm=rlnb.PPO\(gamma=0.9\)"),
         ({"steps": 10.5}, "steps must be a whole number"),
         ({"steps": "many"}, "steps must be a number"),
-        ({"workers": 0}, "workers must be at least 1"),
+        ({"workers": 0, "cluster": "tcp://127.0.0.1:1"}, "workers=0 trains in this process"),
         ({"workers": 4, "n_envs": 2}, "more than n_envs"),
         ({"mode": "asynch"}, "Did you mean 'async'"),
         ({"seed": -1}, "seed must be at least 0"),

@@ -1,13 +1,21 @@
 """`rlnb.check`, in a real worker."""
 
 import threading
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
+from support.serial import Serial
 from support.tasks import Faulty, Lopsided, Walk, right_share
 
 import rlnb
+from rlnb.config.algorithm import AlgorithmConfig
+from rlnb.policy.observations import Layout
+from rlnb.worker.guarded_env import GuardedEnv
+from rlnb.worker.rehearsal import own_code
+from rlnb.worker.task_trials import early_endings, idle_actions, integration
 
 
 def test_a_sound_environment_passes():
@@ -106,3 +114,68 @@ def test_warnings_leave_it_ok_and_text_stays_text():
     assert "outside its space" in report.warnings[0]
     assert any("No episode ended" in warning for warning in report.warnings)
     assert "&lt;b&gt;Endless" in report._repr_html_()
+
+
+def plant(dynamics=lambda t, x, u: [u[0] - x[0]], **changes):
+    usual = {"initial_state": [0.0], "action_limits": [(-1, 1)], "sample_time": 1.0}
+    usual |= {"reward": lambda t, x, u: -1 - abs(x[0]) - u[0] ** 2, "max_steps": 50}
+    return rlnb.envs.ODEEnv(dynamics, **usual | changes)
+
+
+def found_by(trial, env):
+    return [each.text for each in trial([GuardedEnv(env, Layout(env.observation_space))])]
+
+
+def test_quitting_pays_unless_the_end_has_a_penalty_or_is_a_goal():
+    def warnings(env):
+        return found_by(partial(early_endings, 0.99), env)
+
+    def trips(t, x, u):
+        return abs(x[0]) > 0.9
+
+    assert "Quitting pays" in warnings(plant(terminate=trips))[0]
+    penalised = plant(terminate=trips, reward=lambda *now: -1 - 100 * trips(*now))
+    goal = plant(terminate=lambda t, x, u: x[0] > 0.9, reward=lambda t, x, u: x[0] - 1)
+    assert not warnings(penalised) + warnings(goal) + warnings(gym.make("Acrobot-v1"))
+
+
+def test_an_action_that_the_plant_ignores_is_named():
+    two = {"action_limits": [(-1, 1)] * 2, "action_names": ["valve", "fan"]}
+    (text,) = found_by(idle_actions, plant(lambda t, x, u: [u[1] - x[0]], **two))
+    assert "steps, valve changed nothing in the plant's state" in text
+    assert not found_by(idle_actions, plant(delay=3)) + found_by(idle_actions, Lopsided())
+
+
+def test_rk4_is_right_with_short_steps_and_across_a_jump():
+    assert not found_by(integration, plant(lambda t, x, u: [(u[0] - x[0]) / 0.09], substeps=20))
+    assert not found_by(integration, plant(lambda t, x, u: [u[0] - 0.02 * np.sign(x[0])]))
+    assert not found_by(integration, rlnb.envs.HeatedTank())
+
+
+def test_the_step_size_the_buffer_and_prints_are_reported():
+    def lag(t, x, u):
+        print("<solving>")
+        return [(u[0] - x[0]) / 0.09]
+
+    report = rlnb.check(plant(lag), rlnb.SAC(buffer_size=10**13), steps=10**13)
+    assert [text[:12] for text in report.problems] == ["Replay: a re", "RK4 is wrong"]
+    assert (
+        repr(report).count("printed  <solving>") == report._repr_html_().count("&lt;solving") == 1
+    )
+
+
+def test_an_encoder_and_a_learner_are_tried():
+    class Mine(rlnb.learners.SACLearner):
+        def critic_loss(self, batch):
+            return batch.advantages.mean()
+
+    def tried(algorithm):
+        serial = Serial(Walk, rlnb.SAC(), env_kwargs={"actions": "box"})
+        collector, task = serial.collector, serial.learner._task
+        load = AlgorithmConfig.of(algorithm).load
+        return own_code(load, collector._config, task, collector.players)[0]
+
+    assert "no field 'advantages'" in str(tried(rlnb.SAC(learner=Mine)).failure)
+    assert tried(rlnb.SAC(encoder=lambda space: torch.nn.Linear(2, 8))).level == "ok"
+    (problem,) = rlnb.check(Walk, rlnb.PPO(encoder=lambda space: torch.nn.Linear(5, 8))).problems
+    assert "The agent cannot be built" in problem

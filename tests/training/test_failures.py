@@ -45,7 +45,7 @@ def test_an_exception_is_one_diagnosis_that_replays_and_resumes(tmp_path):
     assert text.count("Traceback (most recent call last)") == 1
     assert "raise ZeroDivisionError(f" in text
     assert "player.py" not in text
-    assert text.endswith(f"rlnb.open_run({run.folder.as_posix()!r})")
+    assert text.index(f"open_run({run.folder.as_posix()!r})") < text.index("run.replay_fail")
     assert "about to raise" in run.logs()
     assert pickle.loads(pickle.dumps(error)).run.folder == run.folder
 

@@ -38,6 +38,18 @@ def written(tmp_path, monkeypatch):
     return WrittenRun(tmp_path / "run").episodes(20)
 
 
+def test_findings_and_prints_appear_while_it_trains(tmp_path):
+    written = WrittenRun(tmp_path / "run")
+    dashboard = Dashboard(control_of(written.run)).start()
+    (written.store.logs / "worker-0.log").write_text("<the solver> is warm\n")
+    written.episodes(400, reward=lambda n: 0)
+    try:
+        until(lambda: "No signal. All 400 episodes" in dashboard._remarks.value)
+        assert "&lt;the solver&gt; is warm" in dashboard._remarks.value
+    finally:
+        dashboard.close()
+
+
 def test_it_needs_a_notebook(written):
     with pytest.raises(RuntimeError, match=r"needs a Jupyter notebook.*run\.plot"):
         written.run.show()
