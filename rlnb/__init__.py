@@ -16,6 +16,7 @@ _HOMES = {
     "Callback": "stats.callbacks",
     "DDPG": "algorithms.settings",
     "DQN": "algorithms.settings",
+    "Dataset": "policy.dataset",
     "Designer": "designer",
     "Episode": "stats.callbacks",
     "Failure": "store.failure",
@@ -78,6 +79,7 @@ if TYPE_CHECKING:
     from rlnb.experiments.compare import compare as compare
     from rlnb.experiments.sweep import sweep as sweep
     from rlnb.experiments.tune import tune as tune
+    from rlnb.policy.dataset import Dataset as Dataset
     from rlnb.policy.policy import Policy as Policy
     from rlnb.policy.policy import load_policy as load_policy
     from rlnb.stats.callbacks import Callback as Callback

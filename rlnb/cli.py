@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import rlnb
@@ -243,5 +244,6 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "NAME=VALUE": _assignment,
     "MODULE:NAME": _imported,
     "ENV": _env,
+    "SOURCE": lambda text: text if Path(text).exists() or ":" not in text[2:] else _imported(text),
     "RULE": _rule,
 }

@@ -29,6 +29,7 @@ class Task:
     seed: int
     device: str = "cpu"
     stale: bool = False  # whether experience may come from an older policy
+    logged: int = 0  # steps of a dataset, which the replay buffer needs room for too
     masks: bool = False  # whether each observation comes with an action mask
     format: int = 2  # of the run's folder when it began; it goes on reading and scaling as then
     warn: Callable[[str], None] = warnings.warn  # passes a warning on to the user
@@ -62,6 +63,12 @@ class Learner(Protocol):
 
     def policy_spec(self) -> PolicySpec:
         """A copy of the policy as it is now."""
+
+    def shown_policy(self) -> PolicySpec | None:
+        """While `start_from` plays in the learner's place, the policy to save and to evaluate."""
+
+    def learn_from_data(self, check: Callable[[], None]) -> bool:
+        """Before the first step. Returns whether there was any. `check` may raise to stop it."""
 
     def finish_learning(self) -> None:
         """Learn the rest, while the workers collect. Only `policy_spec` may come before this."""

@@ -57,6 +57,10 @@ class DQNLearner(OffPolicyLearner[DQN]):
             self._epsilon = min(due, max(self._epsilon, s.exploration_final_eps))
         return Greedy(self._epsilon)
 
+    def _skip_warm_up(self) -> None:
+        super()._skip_warm_up()
+        self._epsilon = self.settings.exploration_final_eps
+
     def state_values(self, observations: Tensor) -> Tensor:
         values: Tensor = self.critic(observations).amax(dim=1)
         return values

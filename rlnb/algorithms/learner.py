@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
@@ -43,6 +43,9 @@ class BaseLearner(Generic[Settings]):
     """The part that `OnPolicyLearner` and `OffPolicyLearner` share. It is a `core.Learner`."""
 
     _adam_eps = 1e-8
+    # How `warm_start.py` holds a policy back: by adding to a loss's gradient, or by smaller steps.
+    _after_gradient: Callable[[str, Batch], None] | None = None
+    _actor_pace = 1.0
     _memory_rate = 1.0  # the memory's learning rate, as a share of the settings'
     _memory_ignores: Sequence[str] = ()  # the losses that do not train the memory
 
@@ -207,6 +210,12 @@ class BaseLearner(Generic[Settings]):
     def finish_learning(self) -> None:
         pass
 
+    def shown_policy(self) -> PolicySpec | None:
+        return None
+
+    def learn_from_data(self, check: Callable[[], None]) -> bool:
+        return False
+
     def policy_spec(self) -> PolicySpec:
         network, head, encoder = self._policy_network(), self._head(), None
         memory = self._recurrent
@@ -283,6 +292,13 @@ class BaseLearner(Generic[Settings]):
         """What `run.health()` needs besides the losses. A name that a loss reports comes first."""
         return {f"{name}_grad_norm": self._optimizers[name].take_norm() for name in self._rates}
 
+    def _skip_warm_up(self) -> None:
+        """The first policy is worth following, so no actions are random."""
+
+    def _fit_critic(self, lessons: Sequence[Experience], count: int) -> Iterator[None]:
+        """So many updates that leave an actor as it is. Yields after each."""
+        raise NotImplementedError
+
     def _head(self) -> Head:
         return self.exploration_head()
 
@@ -320,6 +336,8 @@ class BaseLearner(Generic[Settings]):
         statistics = written(batch) if written else self._autograd(name, batch)
         if not math.isfinite(statistics[f"{name}_loss"]):
             raise Diverged(f"{name}_loss")
+        if self._after_gradient:
+            self._after_gradient(name, batch)
         if name == "critic" and self._task.format > 1:  # reported in the environment's units
             factor = (self._normalizer.reward_scale / self._unit) ** 2
             self._note({**statistics, "critic_loss": statistics["critic_loss"] * factor})
@@ -328,8 +346,9 @@ class BaseLearner(Generic[Settings]):
         return statistics
 
     def _step(self, name: str) -> None:
+        pace = self._actor_pace if name == "actor" else 1.0
         for optimizer in self._trained_by[name]:
-            optimizer.step(self._learning_rate(self._rates[optimizer.name]))
+            optimizer.step(pace * self._learning_rate(self._rates[optimizer.name]))
 
     def _autograd(self, name: str, batch: Batch) -> Statistics:
         if name not in self._trained_by:

@@ -3,6 +3,8 @@
 No constant here has a unit: a signal in other units gets the same scaled values.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rlnb._util.memory import in_parts
@@ -12,6 +14,7 @@ from rlnb.policy.experience import Experience, flat
 from rlnb.policy.observations import CLIP, Layout, Scaling
 
 LARGEST_RETURN = 5.0  # once scaled, off-policy
+_INHERITED_COUNT = 1000  # how many observations another policy's scaling counts for
 
 
 class Moments:
@@ -35,7 +38,25 @@ class Moments:
         self.variance += new * (offsets.var(axis=0) - self.variance) + new * (1 - new) * shift**2
 
 
+def reward_scale_in(checkpoint: Arrays) -> float:
+    """What an output of 1 of a checkpoint's critic stands for."""
+    returns = Moments(1)
+    for name, array in vars(returns).items():
+        array[:] = checkpoint[f"normalizer.returns.{name}"]
+    return _reward_scale(returns, checkpoint.get("normalizer.returns.largest", np.zeros(1)))
+
+
+def _reward_scale(returns: Moments, largest: np.ndarray) -> float:
+    # The root mean square, not the deviation: the deviation of a constant reward is zero. Without
+    # the second term a rare reward, replayed again and again, would dwarf the rest.
+    size = np.sqrt(returns.variance + returns.mean**2).item()
+    return float(max(size, largest.item() / LARGEST_RETURN)) or 1.0
+
+
 class Normalizer:
+    scaling: Scaling | None
+    on_change: Callable[[Scaling | None, Scaling | None], None] | None = None  # old and new
+
     def __init__(self, layout: Layout, settings: Algorithm, task: Task) -> None:
         self._layout, self._gamma, self._real = layout, settings.gamma, layout.real()
         self._scales_observations = (
@@ -70,7 +91,19 @@ class Normalizer:
             self._observations.add(self._layout.vectors(flat(experience.observations)))
             for each in experience.relabelled:  # the real goal may be the same in every episode
                 self._observations.add(self._layout.vectors(each.observations))
+            before = self.scaling
             self._refresh()
+            if self.on_change:
+                self.on_change(before, self.scaling)
+
+    def start_from(self, scaling: Scaling | None) -> None:
+        """Begin with another policy's scaling, or else with one that clips nothing."""
+        moments = self._observations
+        moments.variance[:] = 1e24
+        if scaling:
+            moments.count[:], moments.mean[:] = _INHERITED_COUNT, scaling.mean
+            moments.variance[:] = np.square(scaling.std, dtype=float) * (scaling.limit > 0)
+        self._refresh()
 
     def observe_rewards(self, experience: Experience) -> None:
         if not self.scales_rewards:
@@ -87,11 +120,7 @@ class Normalizer:
         self._refresh()
 
     def _refresh(self) -> None:
-        # The root mean square, not the deviation: the deviation of a constant reward is zero.
-        size = np.sqrt(self._returns.variance + self._returns.mean**2).item()
-        if self._caps_returns:  # or a rare reward, replayed again and again, would dwarf the rest
-            size = max(size, self._largest_return.item() / LARGEST_RETURN)
-        self.reward_scale: float = size or 1.0
+        self.reward_scale = _reward_scale(self._returns, self._caps_returns * self._largest_return)
         self.scaling = self._scaling() if self._scales_observations else None
 
     def _scaling(self) -> Scaling:

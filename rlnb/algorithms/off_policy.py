@@ -1,6 +1,6 @@
 """What all learners from replay share: the buffer, its batches and the pace of updates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,13 +35,15 @@ class OffPolicyLearner(BaseLearner[Settings]):
     """
 
     _last_batch: Batch | None = None
+    _warms_up = True
     # The actor's loss would bend the memory towards states that the critic overrates.
     _memory_ignores = ("actor",)
 
     def __init__(self, settings: Settings, task: Task) -> None:
         super().__init__(settings, task)
         choice = np.zeros(self._actions.size, "i8" if isinstance(self._actions, Choices) else "f4")
-        capacity = min(settings.buffer_size, task.steps * (1 + GOALS_PER_STEP * settings.hindsight))
+        rows = task.logged + task.steps * (1 + GOALS_PER_STEP * settings.hindsight)
+        capacity = min(settings.buffer_size, rows)
         memory = self._recurrent.state_size if self._recurrent else 0
         self._replay = ReplayBuffer(capacity, self._layout.empty(), choice, settings.gamma, memory)
         self._priorities = Priorities(capacity) if settings.prioritized else None
@@ -101,11 +103,27 @@ class OffPolicyLearner(BaseLearner[Settings]):
             counted = 0  # A new stage has emptied the buffer, and a few rows would be overfit.
         owed = self._pending_updates + counted * self.settings.updates_per_step
         due, self._pending_updates = divmod(owed, 1)
-        for batch in self._batches(int(due)):
+        for _ in self._updating(int(due)):
+            pass
+
+    def _updating(self, count: int) -> Iterator[None]:
+        for batch in self._batches(count):
             self.updates += 1
             self.update_networks(batch)
             self._last_batch = batch
             self._train_memory()
+            yield
+
+    def _fit_critic(self, lessons: Sequence[Experience], count: int) -> Iterator[None]:
+        if "actor" not in self._optimizers:
+            yield from self._updating(count)
+            return
+        for batch in self._batches(count):
+            self._finish_update(batch, done=("actor",))
+            yield
+
+    def _skip_warm_up(self) -> None:
+        self._warms_up = False
 
     def _batches(self, count: int) -> Iterator[Batch]:
         if not self._priorities:
@@ -154,13 +172,13 @@ class OffPolicyLearner(BaseLearner[Settings]):
         return Batch(fields, lambda _, array: self._for_losses(array))
 
     def _head(self) -> Head:
-        is_early = self.steps < min(self._task.steps / 4, _MOST_RANDOM_STEPS)
+        is_early = self._warms_up and self.steps < min(self._task.steps / 4, _MOST_RANDOM_STEPS)
         if self._warming_up() or (self._random_episodes_left and is_early):
             return self.exploration_head().at_random(drifts=_random_episodes(self.settings) > 0)
         return self.exploration_head()
 
     def _warming_up(self) -> bool:
-        return self.steps < self.settings.learning_starts
+        return self._warms_up and self.steps < self.settings.learning_starts
 
 
 def _random_episodes(settings: OffPolicy) -> int:

@@ -1,6 +1,6 @@
 """What all learners from fresh rollouts share: the networks, advantages and the critic's loss."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,6 +20,8 @@ from rlnb.policy.experience import Experience, flat
 from rlnb.policy.exploration import LOG_ROOT_2PI, Categorical, Gaussian, Head, Hybrid
 
 Settings = TypeVar("Settings", bound=OnPolicy)
+
+_FITS = 30  # each looks about 1 / (1 - gae_lambda) steps further ahead than the one before
 
 
 class OnPolicyLearner(BaseLearner[Settings]):
@@ -115,6 +117,17 @@ class OnPolicyLearner(BaseLearner[Settings]):
         if not is_first:  # it changes last: the updates had to see the one that chose the actions
             self._normalizer.observe(experience)
 
+    def _fit_critic(self, lessons: Sequence[Experience], count: int) -> Iterator[None]:
+        total = sum(lesson.size for lesson in lessons)
+        for lesson in list(lessons) * _FITS:
+            if self._recurrent:
+                self._ages = ages(lesson.ended, self.settings.sequence_length)
+            shape = -(-count * lesson.size // (_FITS * total)), min(lesson.size, 256)
+            minibatches = list(self._rng.integers(lesson.size, size=shape))
+            for batch in self._batches(self._rollout(lesson, taught=True), minibatches):
+                self.descend("critic", batch)
+                yield
+
     def _signs(self) -> dict[str, float]:
         return {"explained_variance": self._explained, **super()._signs()}
 
@@ -145,14 +158,15 @@ class OnPolicyLearner(BaseLearner[Settings]):
         is_raw = name == "next_observations" or (name == "observations" and self._keeps_raw)
         return self._for_losses(self._inputs(taken) if is_raw else taken)
 
-    def _rollout(self, experience: Experience) -> Arrays:
+    def _rollout(self, experience: Experience, taught: bool = False) -> Arrays:
+        """`taught` steps were a teacher's, whose probabilities are not known."""
         shape, actions = experience.rewards.shape, flat(experience.actions)
         before, after = flat(experience.observations), flat(experience.next_observations)
         extras = {name: flat(array) for name, array in experience.extras.items()}
-        log_probs = behaviour = extras.pop("log_probs")
+        log_probs = behaviour = extras.pop("log_probs", np.zeros(len(actions), np.float32))
         at_start = partial(self._in_chunks, memory=extras.get("memory"))
         at_end = partial(self._in_chunks, memory=extras.pop("next_memory", None))
-        if self._task.stale:
+        if self._task.stale and not taught:
             log_probs = at_start(lambda *step: self.log_probs(*step)[0], before, actions)
         weights = np.exp(np.minimum(log_probs - behaviour, 0))
         values = at_start(self.state_values, before)

@@ -18,6 +18,7 @@ from rlnb.algorithms.fields import Check, count, count_or_zero, one_of, optional
 from rlnb.config.algorithm import AlgorithmConfig, pack
 from rlnb.config.cluster import Cluster, check_cluster, check_files, cluster_from_json
 from rlnb.config.env import check_reset_options, check_wrappers, pack_env
+from rlnb.config.start import pack_start
 from rlnb.config.when import When
 from rlnb.stats.recorder import Track, check_callbacks, check_track
 from rlnb.store.code import Code, name_of
@@ -203,7 +204,10 @@ class Options:
         affects="result",
     )
     steps: Option[int] = Option(
-        100_000, count, "Environment steps in all, rounded up to a whole round.", affects="result"
+        100_000,
+        count_or_zero,
+        "Environment steps in all, rounded up to a whole round. 0 learns from a `Dataset` alone.",
+        affects="result",
     )
     workers: Option[int] = Option(
         None,
@@ -318,6 +322,16 @@ class Options:
         _tensorboard,
         "True to also write TensorBoard's event files into the run folder, or a folder in which "
         "each run gets one of its own.",
+    )
+    start_from: Option[Code | None] = Option(
+        None,
+        optional(pack_start),
+        "What to begin with in place of random actions: a `Run`, a `Policy`, the path of either, a "
+        "controller, or a `Dataset`.",
+        read=Code.read,
+        flag=Flag("SOURCE", help="A run folder, a policy file, or a controller as MODULE:NAME."),
+        fixed=True,
+        affects="result",
     )
     checkpoint_seconds: Option[float] = Option(60, positive, "The time between checkpoints.")
     on_error: Option[str] = Option(

@@ -21,6 +21,7 @@ from rlnb.config.env import check_env_kwargs, check_eval_env_kwargs, registratio
 from rlnb.config.limits import LARGEST_NODE, check_counts, check_memory, check_workers
 from rlnb.config.options import OPTIONS, Options, usable_cpus
 from rlnb.config.slurm import Slurm
+from rlnb.config.start import check_steps
 from rlnb.config.when import When
 from rlnb.store.code import Code
 from rlnb.store.folder import FORMAT, RunFolder, Status, timestamp
@@ -99,6 +100,7 @@ class RunConfig(Options):
             eval_env_kwargs=self.eval_env_kwargs,
             eval_deterministic=self.eval_deterministic,
             eval_callbacks=self.eval_callbacks,
+            start_from=self.start_from,
         )
 
 
@@ -116,6 +118,7 @@ def new_config(
     check_eval_env_kwargs({"env_kwargs": None, **given}, bool(values["eval_env"]))
     if is_instance(env) and hasattr(env, "action_space"):
         check_fit(algorithm, env.action_space)
+    check_steps(values["steps"], options.get("start_from"))
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
     values |= {"directory": os.getcwd(), "paths": user_paths(), "first_format": FORMAT}
@@ -135,8 +138,9 @@ def resumed_config(
             continue
         values[name] = OPTIONS[name].check(name, value)
         if OPTIONS[name].fixed and values[name] != (was := getattr(old, name)):
+            was, wanted = (getattr(each, "name", each) for each in (was, values[name]))
             raise ValueError(
-                f"A resume cannot change {name} from {was!r} to {values[name]!r}, since the "
+                f"A resume cannot change {name} from {was!r} to {wanted!r}, since the "
                 "checkpoint depends on it. Start a new run with rlnb.train instead."
             )
     if isinstance(values["cluster"], Slurm) != isinstance(old.cluster, Slurm):

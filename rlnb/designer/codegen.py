@@ -98,7 +98,7 @@ class _Writer:
         if code.pickled is None and role != "env":
             return repr(code.value)
         known = self._objects.get(role)
-        if isinstance(known, dict):  # typed into the form, and so of plain values
+        if isinstance(known, dict | str):  # typed into the form, and so of plain values
             return repr(known)
         namesake = namespace().get(code.name.partition(" (")[0]) if code.holds else None
         for thing in (known, namesake):

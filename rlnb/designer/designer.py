@@ -197,11 +197,8 @@ def _objects(given: dict[str, Any]) -> dict[str, Any]:
         for place, each in enumerate(given[name])
     }
     own = {name: getattr(given["algorithm"], name) for name in ("encoder", "learner")}
-    return (
-        {name: given[name] for name in ("env", "env_kwargs", "reset_options", "eval_env_kwargs")}
-        | own
-        | listed
-    )
+    names = ("env", "env_kwargs", "reset_options", "eval_env_kwargs", "start_from")
+    return {name: given[name] for name in names} | own | listed
 
 
 def _compare_call(runs: list[Run]) -> str:

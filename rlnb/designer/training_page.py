@@ -1,6 +1,7 @@
 """The Designer's third page: workers, statistics and when to stop."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import ipywidgets
@@ -9,7 +10,7 @@ from rlnb._util.arguments import number, whole
 from rlnb.config.options import OPTIONS
 from rlnb.config.when import When
 from rlnb.designer import form
-from rlnb.designer.variables import Named
+from rlnb.designer.variables import Named, namespace
 from rlnb.experiments.grouping import numbered
 from rlnb.stats.recorder import check_track
 from rlnb.store.code import name_of
@@ -17,6 +18,7 @@ from rlnb.store.code import name_of
 _OPTIONS = ("steps", "workers", "n_envs", "mode", "seed", "masks", "tensorboard")
 _EVALUATION = ("eval_every", "eval_episodes", "eval_deterministic", "best_by")
 _TRACK = "Names from info or the environment. Add :sum, :mean, :min or :max to take every step."
+_START = "A run folder or a policy file, or the name of a controller, run, policy or Dataset."
 _RULES = {"never": None, "mean at least": "above", "mean at most": "below"}
 
 
@@ -26,6 +28,7 @@ class TrainingPage:
     def __init__(self, callbacks: Sequence[Any], on_statistics: Callable[..., None]) -> None:
         self._on_statistics = on_statistics
         self._options = list(map(_option, _OPTIONS))
+        self._options.append(form.Field("start_from", _START, form.text_box("", "nothing"), _start))
         self._evaluation = list(map(_option, _EVALUATION))
         self._evaluation.append(
             form.Field(
@@ -125,6 +128,14 @@ def _switch(name: str, callback: Named) -> form.Field:
         return callback.get() if state == "on" else None
 
     return form.Field(name, "A callback from the notebook.", form.menu(["on", "off"]), read)
+
+
+def _start(typed: str) -> Any:
+    if not (text := typed.strip().strip('"')):  # Windows puts quotes around a copied path.
+        return None
+    if text not in namespace() and not Path(text).expanduser().exists():
+        raise ValueError(f"{text!r} is neither a variable of the notebook nor a file or folder.")
+    return namespace().get(text, text)
 
 
 def _track(typed: str) -> Any:

@@ -142,7 +142,8 @@ def _begin(trial: Trial, run: Run | None) -> Run:
         _room_on_dask(cluster, config, seconds=10)
     if run:  # It goes on with this call's code, which may have been mended.
         given = {**trial.point.arguments, "cluster": cluster}
-        changes = {key: value for key, value in given.items() if key not in ("steps", "n_envs")}
+        kept = ("steps", "n_envs", "start_from")
+        changes = {key: value for key, value in given.items() if key not in kept}
         if run.state != "failed" and config.env.path:
             del changes["env"]  # It is imported afresh anyway, and passing it would reset "best".
         return run.resume(wait=False, show=False, keep_replay=True, **changes)

@@ -95,7 +95,9 @@ class EpisodeLog:
             self.longest = max(self.longest, episode.length)
             self._names.update(dict.fromkeys(episode.statistics))
             # Rules on `step` and `time` are judged once a round, whether or not an episode ends.
-            self.judge(row | {"step": None, "time": None}, policy, status.steps + experience.size)
+            if "advice" not in experience.extras:  # A teacher's rewards say nothing of the policy.
+                untimed = row | {"step": None, "time": None}
+                self.judge(untimed, policy, status.steps + experience.size)
         self._episodes_here += len(ended)
         for unseen in (delivery.fragment.unseen for delivery in deliveries):
             self._untracked = {n: h or unseen[n] for n, h in self._untracked.items() if n in unseen}

@@ -44,7 +44,7 @@ class Loop:
         self._waiting: list[tuple[int, Experience]] = []  # by version, for a rollout to fill up
         self._behind = False  # whether the learner has some of the last round left to do
         self._used = self._discarded = self._lag = 0  # since the last row of `updates`
-        policy = pool.published.policy
+        policy = learner.policy_spec()
         self._step_signs = StepSigns(policy.actions, log.labels.action_names)
         self._input_signs = InputSigns(policy.layout, config.n_envs, log.labels.observation_names)
         self._reported_seconds, self._spent = self._seconds(), np.zeros(3)
@@ -60,6 +60,12 @@ class Loop:
             count = self._config.eval_episodes
             self._log.add_baseline(self._pool.baseline(baseline, count, _LEAST_EVALUATION_STEPS))
             self._tick()
+        if self._learner.learn_from_data(self._heartbeat.check):
+            self._status.learn_seconds += self._tick()
+            self._pool.publish(self._learner)
+            self._checkpointed_step = -1
+            self.report()
+            self.checkpoint()
         while self._status.steps < self._config.steps and not self._log.verdict:
             self._heartbeat.check()
             if self._heartbeat.pause_wanted:
@@ -69,6 +75,8 @@ class Loop:
         self._log.check_names(final=True)
         if self._log.verdict:
             return f"Finished after {self._status.steps:,} steps: {self._log.verdict}."
+        if not self._config.steps:
+            return "Finished without a step of the environment."
         return f"Finished all {self._status.steps:,} steps."
 
     def checkpoint(self) -> None:
@@ -138,7 +146,7 @@ class Loop:
         del deliveries  # Their steps have been joined into a copy, and may be large.
         if experience := self._usable():
             self._learner.learn_from(experience)
-            self._pool.publish(self._learner.policy_spec())
+            self._pool.publish(self._learner)
             self._behind = True
         status.learn_seconds += self._tick()
         policy = self._pool.published.policy
@@ -177,7 +185,9 @@ class Loop:
         """What to learn from now. On-policy, that is a whole rollout that is fresh enough."""
         now, algorithm = self._pool.published.version, self._learner.settings
         if isinstance(algorithm, OnPolicy):
-            if now - self._waiting[-1][0] > algorithm.max_lag:
+            version, newest = self._waiting[-1]
+            was_taught = "advice" in newest.extras and not self._pool.published.student
+            if now - version > algorithm.max_lag or was_taught:
                 self._discarded += self._waiting.pop()[1].size
             if sum(part.size for _, part in self._waiting) < self._length * self._config.n_envs:
                 return None

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlnb._util import messages
 from rlnb._util.clock import awake
+from rlnb.algorithms.core import Learner
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.code import Code
 from rlnb.store.failure import Failed, Failure
@@ -33,6 +34,7 @@ class Published(NamedTuple):
     version: int
     policy: PolicySpec
     pickled: bytes
+    student: bytes | None  # while `start_from` plays, the policy that its steps are recorded for
 
 
 class Delivery(NamedTuple):
@@ -91,7 +93,8 @@ class _Slot:
     def collect(self, steps: int) -> Delivery:
         published = self._pool.published  # the newest, now that the worker is free
         began = awake()
-        fragment: Fragment = self._retry("collect", published.pickled, steps)
+        policy, taught = published.student or published.pickled, bool(published.student)
+        fragment: Fragment = self._retry("collect", policy, steps, taught)
         for index, episode in zip(self.env_indices, fragment.next_episodes, strict=True):
             self._pool.episodes[index] = episode
         self._seconds += min(fragment.seconds, awake() - began)  # a worker's clock never stops
@@ -175,9 +178,11 @@ class Pool:
     def first_hello(self) -> Hello:
         return self._all(self._starting)[0]
 
-    def publish(self, policy: PolicySpec) -> None:
-        pickled = pickle.dumps(policy, pickle.HIGHEST_PROTOCOL)
-        self.published = Published(next(self._versions), policy, pickled)
+    def publish(self, learner: Learner) -> None:
+        own, shown = learner.policy_spec(), learner.shown_policy()
+        pickled = pickle.dumps(shown or own, pickle.HIGHEST_PROTOCOL)
+        student = pickle.dumps(own, pickle.HIGHEST_PROTOCOL) if shown else None
+        self.published = Published(next(self._versions), shown or own, pickled, student)
 
     def agree(self, spaces: Spaces) -> None:
         self.spaces = spaces

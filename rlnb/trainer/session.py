@@ -8,6 +8,7 @@ from bdb import BdbQuit
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 from rlnb._util.memory import WIDE, process_memory, return_freed_blocks
@@ -138,7 +139,7 @@ class _Session:
         if saved:
             checkpointer.restore(learner)
             episodes.restore(saved["ledger"])
-        pool.publish(learner.policy_spec())
+        pool.publish(learner)
         pool.agree(spaces)
         # Only now are rows after the checkpoint dropped, so that a resume that fails loses none.
         # The baseline is played anew, since it or the environment may have changed.
@@ -217,6 +218,7 @@ class _Session:
 
     def _learner(self, spaces: Spaces) -> Learner:
         from rlnb.algorithms.factory import make_learner
+        from rlnb.algorithms.warm_start import WarmStart
 
         config = self._config
         import_from(config.paths)
@@ -237,7 +239,10 @@ class _Session:
         check_memory(config.algorithm.values, config.n_envs, process_memory(), layout)
         if layout.floats > WIDE:
             return_freed_blocks()
-        return make_learner(algorithm, task, config.threads)
+        make = partial(make_learner, algorithm, threads=config.threads)
+        if config.start_from:
+            return WarmStart(make, task, load_code(config.start_from, "start_from", "learner"))
+        return make(task)
 
     def _warn(self, message: str) -> None:
         topic = f"warning: {zlib.crc32(message.encode())}"

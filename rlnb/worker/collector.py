@@ -26,6 +26,7 @@ from rlnb.worker.guarded_env import (
     guarded_actions,
 )
 from rlnb.worker.hindsight import Hindsight, diagnosing_goals, reward_function
+from rlnb.worker.teacher import Teacher
 
 PATIENCE = 20  # failures of one environment in a row, with no progress between
 PROGRESS = 100  # good steps that count as progress, as a finished episode does
@@ -61,6 +62,7 @@ class Collector:
         self._rngs = [np.random.default_rng(self._seed("explore", i)) for i in first_episodes]
         self._streaks = [0] * len(first_episodes)
         self._current: Any = None
+        self._teacher: Teacher | None = None
         self._hindsight = [
             Hindsight(self._seed("goals", index)) for index in first_episodes if config.hindsight
         ]
@@ -73,8 +75,11 @@ class Collector:
                 with diagnosing_goals():
                     reward_function(self.players[-1].env)
 
-    def collect(self, policy: PolicySpec, steps: int) -> Fragment:
+    def collect(self, policy: PolicySpec, steps: int, taught: bool = False) -> Fragment:
+        """If `taught`, the run's `start_from` chooses the actions."""
         began = time.perf_counter()
+        source = self._config.start_from if taught else None
+        self._teacher = source and (self._teacher or Teacher(source, self._rngs))
         layout = policy.layout
         if self._current is None:
             self._current = layout.empty(len(self.players))
@@ -89,7 +94,7 @@ class Collector:
         after = None if is_large else np.empty_like(before)
         others: dict[tuple[int, int], np.ndarray] = {}
         noise = np.stack([self._actor.noise(rng, steps) for rng in self._rngs], axis=1)
-        all_outputs, all_choices, results, cuts = [], [], [], []
+        all_outputs, all_choices, advice, results, cuts = [], [], [], [], []
         self._episodes: list[tuple[int, int, Finished]] = []
         relabelled: list[list[Transitions]] = [[] for _ in self._hindsight]
         memory = self._actor.memory
@@ -129,6 +134,8 @@ class Collector:
                 self._reset(column)
             all_outputs.append(outputs)
             all_choices.append(choices)
+            if self._teacher:
+                advice.append(self._teacher.advice)
         shape, choices = before.shape[:2], np.concatenate(all_choices)
         rewards, terminated, ends = (np.array(v).reshape(shape) for v in zip(*results, strict=True))
         for t, column in cuts:  # the step before a failed one is its episode's last
@@ -141,6 +148,8 @@ class Collector:
         extras = self._actor.extras(flat(before), np.concatenate(all_outputs), choices)
         if states is not None:
             extras |= {"memory": flat(states[0]), "next_memory": flat(states[1])}
+        if advice:
+            extras["advice"] = np.concatenate(advice)
         experience = Experience(
             copies=np.array(list(self._first_episodes)),
             continued=continued,
@@ -169,6 +178,8 @@ class Collector:
             raise Cancelled
         self._activity.note(Doing.OUR_WORK)
         outputs, choices = self._actor.choose(rows, noise, columns)
+        if self._teacher:
+            choices = self._teacher.choose(self._actor, self.players, rows, columns or slice(None))
         try:
             return outputs, choices, guarded_actions(self._actor.policy, outputs, choices)
         except BadAction as error:

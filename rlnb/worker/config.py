@@ -39,6 +39,7 @@ class WorkerConfig:
     eval_env_kwargs: Code | None = None
     eval_deterministic: bool = True
     eval_callbacks: tuple[Code, ...] | None = None
+    start_from: Code | None = None
 
     def register_ids(self, replace: bool) -> None:
         register([_load(code, "env") for code in self.registrations], replace)

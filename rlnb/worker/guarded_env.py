@@ -175,11 +175,14 @@ class GuardedEnv:
         for _ in range(most_steps):
             if self._activity.cancelled:
                 raise Cancelled
-            self._activity.note(_CALLBACK, self.index, self.episode, self._step)
-            action = action_from(controller, self.observation, self.env, self.info)
-            if self.step(action, self.layout.empty())[2]:
+            if self.step(self.ask(controller), self.layout.empty())[2]:
                 return True
         return False
+
+    def ask(self, controller: Any) -> Any:
+        """A controller's action for the newest observation."""
+        self._activity.note(_CALLBACK, self.index, self.episode, self._step)
+        return action_from(controller, self.observation, self.env, self.info)
 
     def diagnose(self, error: BaseException, source: Source | None = None) -> Failure:
         by_doing: dict[int, Source] = {Doing.CALLBACK: "callback", Doing.OUR_WORK: "learner"}

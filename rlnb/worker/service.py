@@ -94,9 +94,9 @@ class Worker:
     def probe(self, policy: bytes, observations: list[Any]) -> agreement.Answers:
         return agreement.answers(pickle.loads(policy), observations)
 
-    def collect(self, policy: bytes, steps: int) -> Fragment:
+    def collect(self, policy: bytes, steps: int, taught: bool) -> Fragment:
         assert self._collector
-        return self._collector.collect(pickle.loads(policy), steps)
+        return self._collector.collect(pickle.loads(policy), steps, taught)
 
     def evaluate(self, policy: bytes, episodes: list[int], most_steps: int) -> dict[int, Finished]:
         """These episodes of the evaluation, with the run's statistics."""

@@ -1,8 +1,11 @@
 """A collector and a learner in the test's own process, for what needs no worker."""
 
+from functools import partial
+
 from rlnb.algorithms.core import Task
 from rlnb.algorithms.factory import make_learner
 from rlnb.algorithms.settings import steps_per_round
+from rlnb.algorithms.warm_start import WarmStart
 from rlnb.config.run import new_config
 from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import build
@@ -21,14 +24,16 @@ class Serial:
         )
         self.collector.build()
         spaces = map(build, spaces_of(self.collector.players[0].env).values())
-        self.learner = make_learner(
-            algorithm,
-            Task(*spaces, settings.steps, n_envs, settings.seed, stale=stale, masks=settings.masks),
+        task = Task(
+            *spaces, settings.steps, n_envs, settings.seed, stale=stale, masks=settings.masks
         )
+        make, source = partial(make_learner, algorithm), settings.start_from
+        self.learner = WarmStart(make, task, source.load()) if source else make(task)
+        self.learner.learn_from_data(lambda: None)
 
     def collect(self, steps=None):
-        steps = steps or steps_per_round(self.learner.settings)
-        return self.collector.collect(self.learner.policy_spec(), steps)
+        steps, taught = steps or steps_per_round(self.learner.settings), self.learner.shown_policy()
+        return self.collector.collect(self.learner.policy_spec(), steps, bool(taught))
 
     def train(self, rounds):
         for _ in range(rounds):
@@ -36,4 +41,4 @@ class Serial:
             self.learner.observe_steps(experience)
             self.learner.learn_from(experience)
             self.learner.finish_learning()
-        return Policy(self.learner.policy_spec())
+        return Policy(self.learner.shown_policy() or self.learner.policy_spec())
