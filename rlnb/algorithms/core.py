@@ -53,7 +53,10 @@ class Learner(Protocol):
     """The names are long, since they share a class with the helpers of users' subclasses."""
 
     settings: Any
-    updates: int
+
+    @property
+    def updates(self) -> int:
+        """How many there have been."""
 
     def observe_steps(self, experience: Experience) -> None:
         """Count experience, whether or not it will be learned from."""

@@ -28,7 +28,7 @@ def imitation_losses(learner: BaseLearner[Any], observations: Tensor, choices: T
     counts, size = learner._actions.counts, learner._actions.size
     if isinstance(head, Greedy):  # conservative Q-learning's penalty (Kumar et al., 2020)
         outputs = (outputs / (_GAP * learner._unit)).clamp(min=-1e30)
-    losses = torch.zeros_like(outputs[:, 0])
+    losses: Tensor = torch.zeros_like(outputs[:, 0])
     for index, group in enumerate(groups(counts)):
         logs = outputs[:, group].log_softmax(dim=1)
         allowed = logs > -1e20
@@ -42,7 +42,7 @@ def imitation_losses(learner: BaseLearner[Any], observations: Tensor, choices: T
         low, high = _limits(learner)[:, len(counts) :]
         is_past = ((wanted <= low) & (means < low)) | ((wanted >= high) & (means > high))
         means = torch.where(is_past, wanted, means)
-    return losses + (means - wanted).square().sum(dim=1)
+    return losses + torch.square(means - wanted).sum(dim=1)
 
 
 def imitate(learner: BaseLearner[Any], examples: Sequence[Experience]) -> Iterator[None]:
@@ -68,7 +68,7 @@ def imitate(learner: BaseLearner[Any], examples: Sequence[Experience]) -> Iterat
             log_std = network(observations)[:, learner._actions.size :]
             loss = loss + 1e-3 * (log_std - math.log(FIRST_STD)).square().mean()
         optimizer.zero_grad(set_to_none=False)
-        loss.backward()
+        torch.autograd.backward(loss)
         if memory:
             memory.propagate()
         optimizer.step()

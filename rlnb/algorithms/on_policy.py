@@ -103,8 +103,6 @@ class OnPolicyLearner(BaseLearner[Settings]):
             self._normalizer.observe(experience)
         if self._recurrent:
             self._ages = ages(experience.ended, self.settings.sequence_length)
-        # Pixels and large rollouts become inputs a minibatch at a time, in `_take`, to save memory.
-        self._keeps_raw = bool(self._layout.images) or experience.observations.nbytes > LARGE
         rollout, minibatches = self._rollout(experience), self._minibatches(experience.size)
         self._explained = explained_variance(rollout["values"], rollout["returns"])
         for batch in self._batches(rollout, minibatches):
@@ -170,6 +168,8 @@ class OnPolicyLearner(BaseLearner[Settings]):
             log_probs = at_start(lambda *step: self.log_probs(*step)[0], before, actions)
         weights = np.exp(np.minimum(log_probs - behaviour, 0))
         values = at_start(self.state_values, before)
+        # Pixels and large rollouts become inputs a minibatch at a time, in `_take`, to save memory.
+        self._keeps_raw = bool(self._layout.images) or experience.observations.nbytes > LARGE
         rewards = experience.rewards / self._normalizer.reward_scale
         gains = advantages(
             rewards=rewards,

@@ -17,8 +17,8 @@ _RUNNING_SUM = np.triu(np.ones((_BLOCK, _BLOCK)))  # a product with this is quic
 
 def weights(priorities: np.ndarray, beta: float) -> np.ndarray:
     """Each batch's importance weights, (count * probability) ** -beta over the largest of them."""
-    ratios: np.ndarray = (priorities.min(axis=-1, keepdims=True) / priorities).astype(np.float32)
-    return ratios ** np.float32(beta)
+    ratios = (priorities.min(axis=-1, keepdims=True) / priorities).astype(np.float32)
+    return np.asarray(ratios ** np.float32(beta))
 
 
 class Priorities:

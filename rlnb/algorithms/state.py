@@ -34,7 +34,8 @@ class SavedState:
         self._attributes.append(name)
 
     def save(self) -> tuple[dict[str, str], Arrays]:
-        arrays, attributes = {}, {}
+        arrays: Arrays = {}
+        attributes = {}
         for owner, tensors in self._tensors.items():
             arrays |= {f"{owner}.{name}": to_array(tensor) for name, tensor in tensors().items()}
         for name, array in arrays.items():

@@ -22,14 +22,18 @@ def free_slots(address: str) -> int:
         return sum(dask.free_slots(client).values())
 
 
-def launcher(config: RunConfig, waits: bool = False, keep_replay: bool | None = None) -> Callable[[RunFolder], bool]:
+def launcher(
+    config: RunConfig, waits: bool = False, keep_replay: bool | None = None
+) -> Callable[[RunFolder], bool]:
     """Check the cluster before any folder is touched, and return what starts the trainer.
 
     That returns False if the job could not be submitted. The folder's status then says why.
     With `workers=0`, a caller that `waits` is the trainer, and only takes the folder here.
     """
     is_trainer = waits and not config.workers
-    return partial(_launch, config, (lambda *_: True) if is_trainer else prepare(config), keep_replay)
+    return partial(
+        _launch, config, (lambda *_: True) if is_trainer else prepare(config), keep_replay
+    )
 
 
 @explaining_a_full_disk()

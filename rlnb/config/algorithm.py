@@ -128,9 +128,9 @@ class AlgorithmConfig:
                 "final_learning_rate. Give a number for the first, or None for the second."
             )
         if differing := [name for name, value in new.values.items() if values[name] != value]:
-            own = listing(f"{n}={getattr(values[n], 'name', values[n])}" for n in differing)
+            held = listing(f"{n}={getattr(values[n], 'name', values[n])}" for n in differing)
             warnings.warn(
-                f"The run keeps its {own}, which the algorithm that you passed does not name. "
+                f"The run keeps its {held}, which the algorithm that you passed does not name. "
                 "A resume changes only the settings that are named.",
                 stacklevel=5,
             )

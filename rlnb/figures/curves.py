@@ -185,8 +185,10 @@ def _label(ax: Axes, data: RunData, view: View, y_label: str) -> None:
         ax.axvline(x, color=INK, ls=":", lw=1)
         if following - x > 0.05 * end:  # Names of short stages would cover each other.
             name = f" stage {number}" if following - x > 0.2 * end else f" {number}"
-            place = {"transform": ax.get_xaxis_transform(), "va": "bottom", "in_layout": False}
-            ax.text(x, 0.01, name, color=INK, fontsize=7.5, **place)
+            place = ax.get_xaxis_transform()
+            ax.text(
+                x, 0.01, name, color=INK, size=7.5, va="bottom", transform=place, in_layout=False
+            )
 
 
 def _x_end(data: RunData, view: View) -> float:

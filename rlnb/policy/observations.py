@@ -198,7 +198,8 @@ class Layout:
             return rows[:, : self.floats] if self.masked else rows
         if not self.floats:
             return np.empty((len(rows), 0), self.precision)
-        return np.ascontiguousarray(rows[:, : self._float_bytes]).view(self.precision)
+        floats: np.ndarray = np.ascontiguousarray(rows[:, : self._float_bytes]).view(self.precision)
+        return floats
 
     def inputs(self, rows: np.ndarray, scaling: Scaling | None) -> np.ndarray:
         """What a network sees: the vector part, scaled, then pixels between 0 and 1."""

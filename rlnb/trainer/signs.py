@@ -41,7 +41,7 @@ class StepSigns:
         signs |= self._final
         values = self._actions.legal(choices).reshape(len(choices), -1)
         shared: dict[str, list[float]] = {}
-        named = {}
+        named: dict[str, float] = {}
         for _, actions, _, place in pieces_of(self._actions):
             part = values[:, place].astype(np.float64)
             overall, each = (

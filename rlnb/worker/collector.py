@@ -79,7 +79,7 @@ class Collector:
         """If `taught`, the run's `start_from` chooses the actions."""
         began = time.perf_counter()
         source = self._config.start_from if taught else None
-        self._teacher = source and (self._teacher or Teacher(source, self._rngs))
+        self._teacher = (self._teacher or Teacher(source, self._rngs)) if source else None
         layout = policy.layout
         if self._current is None:
             self._current = layout.empty(len(self.players))

@@ -78,7 +78,7 @@ def _difference(name: str, ours: str, theirs: str) -> str:
     return f"{name} ({ours[1:]} here, {theirs[1:]} there)" if numbers else name
 
 
-def _modules_of(kind: type) -> Iterator[str]:
+def _modules_of(kind: type[Any]) -> Iterator[str]:
     for subclass in kind.__subclasses__():
         yield subclass.__module__
         yield from _modules_of(subclass)

@@ -99,4 +99,4 @@ def _noisy(
         choices[:split] = Categorical(actions.counts).best(scores)[0]
     if split < actions.size:
         choices[split:] += NOISE * rng.standard_normal(actions.size - split)
-    return actions.choices(actions.legal(choices[None]))[0]  # as the plant will get them
+    return actions.choices(actions.legal(choices[None])).ravel()  # as the plant will get them

@@ -165,16 +165,24 @@ def test_bad_data_is_named(changes, columns, message):
 
 
 def test_a_minari_dataset(tmp_path, monkeypatch):
-    import minari
+    from minari import create_dataset_from_buffers
+    from minari.data_collector import EpisodeBuffer
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env, seen = minari.DataCollector(gym.make("CartPole-v1")), []
+    env, seen, episodes = gym.make("CartPole-v1"), [], []
     for seed in range(2):
-        seen.append(env.reset(seed=seed)[0])
-        while not (step := env.step(1))[2]:
-            seen.append(step[0])
+        observations, played = [env.reset(seed=seed)[0]], [env.step(1)]
+        while not played[-1][2]:
+            played.append(env.step(1))
+        after, rewards, *ends, _ = map(list, zip(*played, strict=True))
+        seen += observations + after[:-1]
+        observations = np.array(observations + after)
+        episodes.append(
+            EpisodeBuffer(seed, seed, None, observations, [1] * len(after), rewards, *ends)
+        )
     with pytest.warns(UserWarning, match="is set to None"):
-        data = rlnb.Dataset.from_minari(env.create_dataset("cartpole/right-v0"))
+        stored = create_dataset_from_buffers("cartpole/right-v0", episodes, env)
+    data = rlnb.Dataset.from_minari(stored)
     steps = as_experience(data, Layout(env.observation_space), actions_of(env.action_space))
     assert (steps.observations[:, 0] == seen).all()
     assert (steps.terminated == steps.ended).all()
