@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,6 +33,15 @@ class Task:
     masks: bool = False  # whether each observation comes with an action mask
     format: int = 2  # of the run's folder when it began; it goes on reading and scaling as then
     warn: Callable[[str], None] = warnings.warn  # passes a warning on to the user
+
+
+class Sequences(NamedTuple):
+    """Runs of consecutive steps, and where a batch's transitions lie in them."""
+
+    places: np.ndarray  # (time, sequences): each step's row; after a sequence's end, any row
+    times: np.ndarray  # (batch,)
+    numbers: np.ndarray  # (batch,): in which sequence
+    lengths: np.ndarray | int = 1  # of the transitions, in steps
 
 
 class Replay(Protocol):

@@ -15,9 +15,9 @@ from rlnb._util.memory import LARGE
 from rlnb._util.wording import listing, suggest
 from rlnb.algorithms import loss_checks
 from rlnb.algorithms.batch import Batch
-from rlnb.algorithms.core import Arrays, Diverged, Replay, Task
+from rlnb.algorithms.core import Arrays, Diverged, Replay, Sequences, Task
 from rlnb.algorithms.fields import not_negative
-from rlnb.algorithms.memory import Memory, Sequences
+from rlnb.algorithms.memory import Memory
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.optimizer import Module, Optimizer, Target

@@ -8,13 +8,13 @@ losses need know nothing of sequences. A sequence starts from the state that the
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlnb.algorithms.core import Arrays
+from rlnb.algorithms.core import Arrays, Sequences
 from rlnb.algorithms.state import to_array
 from rlnb.policy.actions import Actions
 from rlnb.policy.encoders import make_encoder
@@ -22,15 +22,6 @@ from rlnb.policy.layers import Layer
 from rlnb.policy.observations import Layout
 
 _LONGEST_FIRST_SPAN = 64  # steps for which the slowest cell keeps its value before any training
-
-
-class Sequences(NamedTuple):
-    """Runs of consecutive steps, and where a batch's transitions lie in them."""
-
-    places: np.ndarray  # (time, sequences): each step's row; after a sequence's end, any row
-    times: np.ndarray  # (batch,)
-    numbers: np.ndarray  # (batch,): in which sequence
-    lengths: np.ndarray | int = 1  # of the transitions, in steps
 
 
 def ages(ended: np.ndarray, length: int) -> np.ndarray:

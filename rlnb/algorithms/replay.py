@@ -3,8 +3,7 @@
 import numpy as np
 
 from rlnb._util.memory import process_memory
-from rlnb.algorithms.core import Arrays
-from rlnb.algorithms.memory import Sequences
+from rlnb.algorithms.core import Arrays, Sequences
 from rlnb.policy.experience import Experience, flat
 from rlnb.policy.spaces import Unfit
 

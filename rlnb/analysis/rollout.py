@@ -50,7 +50,7 @@ def roll_out(
     capture: Callable[[], None] = lambda: None,
 ) -> Trajectory:
     """Play one episode. `capture` is called after the reset and after each step."""
-    check_spaces(controller, env)
+    check_spaces(controller, env, any_limits=True)
     labels, inner = labels_of(env), getattr(env, "unwrapped", env)
     observations, rewards, values, times = [], [], [], list[float]()
     actions: list[np.ndarray] = []

@@ -27,13 +27,8 @@ _MOST_VALUES, _LONGEST_VALUE = 200, 40
 _IMPORT_PATH = re.compile(r"([\w.]+):([\w.]+)")
 # What Gymnasium and Python note in an object as it is used.
 _NOTES = {"_np_random", "_np_random_seed", "_cached_spec", "_abc_impl", "close_called"}
-_NOTES |= {
-    "checked_reset",
-    "checked_step",
-    "checked_render",
-    "checked_data_reuse",
-    "_previous_data",
-}
+_NOTES |= {"checked_reset", "checked_step", "checked_render", "checked_data_reuse"}
+_NOTES |= {"_previous_data", "low_repr", "high_repr"}
 
 
 class Identity(TypedDict, total=False):

@@ -11,6 +11,7 @@ _MOST_ALIKE = 5  # lines that differ only in their numbers
 _WIDEST = 500
 # As `warnings.formatwarning` writes one, with the line of source that may follow.
 _WARNING_OR_LINE = re.compile(r"^(?:(\S.*:\d+: \w*Warning: .*)\n(?:  .*\n)?|(.*)\n)", re.MULTILINE)
+_NOT_THE_USERS = "resource_tracker:"  # joblib tidying up after a process that was killed
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -44,7 +45,7 @@ class Output:
         for path in sorted([*self._logs.glob("worker*.log"), self._logs / "trainer.log"]):
             for warning, printed in _WARNING_OR_LINE.findall(self._new_text(path, final)):
                 line = Line((warning or printed).rstrip()[:_WIDEST], bool(warning))
-                if not line.text or line.text in self._seen:
+                if not line.text or line.text in self._seen or _NOT_THE_USERS in warning:
                     continue
                 if self._has_room(line):
                     lines.append(line)

@@ -43,7 +43,7 @@ class EpisodeLog:
         self._evaluated: dict[str, None] = {}  # the names that evaluations have had
         self._untracked = dict.fromkeys(config.track, "")
         self._has_eval_env = bool(config.eval_every and (config.eval_env or config.eval_env_kwargs))
-        self._episodes_here = 0  # since this trainer started
+        self._episodes_here = 0  # that the rules have seen since this trainer started
         self._unsaved: dict[str, PolicySpec] = {}
         self._saved_at = -_SAVE_SECONDS
 
@@ -98,7 +98,7 @@ class EpisodeLog:
             if "advice" not in experience.extras:  # A teacher's rewards say nothing of the policy.
                 untimed = row | {"step": None, "time": None}
                 self.judge(untimed, policy, status.steps + experience.size)
-        self._episodes_here += len(ended)
+                self._episodes_here += 1
         for unseen in (delivery.fragment.unseen for delivery in deliveries):
             self._untracked = {n: h or unseen[n] for n, h in self._untracked.items() if n in unseen}
 

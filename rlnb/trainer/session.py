@@ -152,7 +152,7 @@ class _Session:
         self._resources.enter_context(
             events.following(self._folder, config.tensorboard, self._warn)
         )
-        self._resources.callback(tables.flush)  # for the last events
+        self._resources.callback(tables.flush_what_fits)  # for the last events
         for name in SAVED_STATUS:
             setattr(status, name, saved.get("status", vars(Status()))[name])
         if stage:
@@ -181,7 +181,8 @@ class _Session:
         try:
             self._resources.close()
         except Exception:
-            traceback.print_exc()
+            with suppress(OSError):  # The log is on the disk that may be full.
+                traceback.print_exc()
 
     def close_tables(self, failure: Failure | None) -> None:
         self._heartbeat.before_writing.clear()

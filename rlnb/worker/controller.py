@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlnb.policy.spaces import Unfit
+from rlnb.policy.spaces import Unfit, describe, difference, in_float32
 from rlnb.worker.offers import mask_of
 
 SAME_ENV = "Give it the environment, env_kwargs and wrappers that it was trained on."
@@ -27,18 +27,25 @@ def check_controller(name: str, controller: Any) -> Any:
     )
 
 
-def misfit_of(controller: Any, env: Any) -> str:
-    """Why a policy cannot see or act in an environment, or "". A function has no spaces."""
-    for name in ("observation_space", "action_space"):
-        ours, theirs = getattr(controller, name, None), getattr(env, name)
-        reads = name == "observation_space"
-        if ours is not None and not (_takes(ours, theirs) if reads else _takes(theirs, ours)):
-            return f"the policy's {name} is {ours}, but the environment's is {theirs}."
+def misfit_of(controller: Any, env: Any, any_limits: bool = False) -> str:
+    """Why a policy cannot see or act in an environment, or "". A function has no spaces.
+
+    With `any_limits` its actions may have other limits, since they are clipped and on show.
+    """
+    sees, acts = (getattr(controller, f"{name}_space", None) for name in ("observation", "action"))
+    ours = env.action_space
+    may_differ = any_limits and not isinstance(ours, spaces.Discrete)
+    if acts is not None and not (may_differ and _takes(ours, acts)):
+        theirs, here = (in_float32(describe(space)) for space in (acts, ours))
+        if found := difference(theirs, here, "action_space"):
+            return "{} is {} for the policy, but {} here.".format(*found)
+    if sees is not None and not _takes(sees, ours := env.observation_space):
+        return f"the policy's observation_space is {sees}, but the environment's is {ours}."
     return ""
 
 
-def check_spaces(controller: Any, env: Any) -> None:
-    if misfit := misfit_of(controller, env):
+def check_spaces(controller: Any, env: Any, any_limits: bool = False) -> None:
+    if misfit := misfit_of(controller, env, any_limits):
         raise ValueError(f"The policy does not fit env: {misfit} {SAME_ENV}")
 
 

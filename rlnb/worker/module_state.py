@@ -141,8 +141,7 @@ def _inside(value: Any) -> Iterable[Any] | None:
     if isinstance(value, FunctionType):
         # Another loader, such as pytest's, compiles the same file to other code.
         plain = type(value.__globals__.get("__loader__")) is SourceFileLoader
-        code = value.__code__ if plain else value.__code__.co_name
-        return code, value.__defaults__, value.__kwdefaults__
+        return (value.__code__, value.__defaults__, value.__kwdefaults__) if plain else None
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, value.co_consts
     if isinstance(value, staticmethod | classmethod | property):
@@ -156,7 +155,8 @@ def _inside(value: Any) -> Iterable[Any] | None:
     if is_dataclass(value):
         return [{name: getattr(value, name, None) for name in value.__dataclass_fields__}]
     if isinstance(value, gymnasium.Space | gymnasium.Env):
-        return [{name: member for name, member in members.items() if name[0] != "_"}]
+        # A Box keeps the text of its limits once it has been printed.
+        return [{k: v for k, v in members.items() if k[0] != "_" and not k.endswith("_repr")}]
     if is_users_module(module) or type(value).__name__.endswith("Namespace"):
         return [members]
     # A library's object, such as an interpolator or a state-space model, is known by its arrays.

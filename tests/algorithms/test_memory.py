@@ -10,7 +10,8 @@ from support.serial import Serial
 from support.tasks import Faulty, Walk
 
 import rlnb
-from rlnb.algorithms.memory import Sequences, ages, in_rollout, shuffled_sequences
+from rlnb.algorithms.core import Sequences
+from rlnb.algorithms.memory import ages, in_rollout, shuffled_sequences
 from rlnb.policy.experience import flat
 
 PPO = rlnb.PPO(memory=6, n_steps=20, n_epochs=1, sequence_length=4, normalize=False)

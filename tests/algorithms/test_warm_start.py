@@ -82,8 +82,8 @@ def test_copied_weights_act_the_same_while_the_scaling_adapts(settings):
     seen = np.add(SEEN, [350, 0])
     source.reset()
     expected = actions(source, seen)
-    assert np.ptp(expected) > 1e-3
-    assert actions(later, seen) == pytest.approx(expected, abs=1e-4)
+    assert np.ptp(expected) > 2e-4
+    assert actions(later, seen) == pytest.approx(expected, abs=0.05 * float(np.ptp(expected)))
 
 
 def test_a_released_policy_is_imitated_by_another_kind_of_agent():

@@ -67,7 +67,7 @@ def with_members(name, thing):
             if (
                 is_own
                 and member[0] != "_"
-                and member not in INTERNAL
+                and not (member in INTERNAL and name.startswith("rlnb.learners"))
                 and (inspect.isfunction(value) or isinstance(value, property))
             ):
                 yield f"{name}.{member}", value
@@ -80,7 +80,7 @@ def lines():
     for kind, names in {"on-policy": rollout, "off-policy": batch._fields}.items():
         yield from (f"{kind} batch.{name}" for name in names)
     for name, thing in public():
-        takes_internals = name.endswith(("Learner", "Policy")) or thing in RETURNED
+        takes_internals = name.endswith(("Learner", "Policy", "Dataset")) or thing in RETURNED
         yield name + (signature(thing) if callable(thing) and not takes_internals else "")
         if takes_internals and is_dataclass(thing):
             yield from (f"{name}.{f.name}" for f in fields(thing) if f.name[0] != "_")

@@ -1,7 +1,8 @@
 """Which runs a sweep takes for its own. Trials are written by hand, so that none trains."""
 
+import cProfile
 import json
-import time
+import pstats
 import warnings
 
 import gymnasium as gym
@@ -164,14 +165,15 @@ def test_algorithms_in_a_grid_of_format_1_stay_the_agents_that_they_were(started
     assert len(started) == 4
 
 
-def test_ten_thousand_points_start_within_five_seconds(monkeypatch):
+def test_the_work_before_the_first_trial_is_linear_in_the_points(monkeypatch):
     def first_trial(trial, run):
-        spent.append(time.process_time() - began)
         raise KeyboardInterrupt
 
+    def calls(side):
+        grid = {"gamma": [n / side for n in range(side)], "n_epochs": range(1, side + 1)}
+        with cProfile.Profile() as profile, pytest.raises(KeyboardInterrupt):
+            rlnb.sweep(slot(1), grid=grid, seeds=5, show=False, folder=str(side))
+        return pstats.Stats(profile).total_calls
+
     monkeypatch.setattr(runner, "_begin", first_trial)
-    grid = {"gamma": [n / 100 for n in range(100)], "n_epochs": range(1, 101)}
-    spent, began = [], time.process_time()
-    with pytest.raises(KeyboardInterrupt):
-        run(slot(1), grid, seeds=5)
-    assert spent[0] < 5
+    assert calls(40) < 4 * calls(20)

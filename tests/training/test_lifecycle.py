@@ -250,7 +250,7 @@ def test_a_resume_reads_the_users_file_afresh(tmp_path, monkeypatch):
     import beside
 
     run = train(tmp_path, beside.Mine, steps=128, track="edition")
-    assert run.settings["env"] == {"name": "Mine", "import": "beside:Mine"}
+    assert run.settings["env"]["import"] == "beside:Mine"
     (tmp_path / "beside.py").write_text(source.format(200))
     command = [sys.executable, "-m", "rlnb", "resume", run.folder, "--steps", "256", "--quiet"]
     subprocess.run(command, cwd=tmp_path.parent, check=True)

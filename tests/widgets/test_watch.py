@@ -82,7 +82,7 @@ def test_wrong_arguments_are_named():
     def other(observation): ...
 
     other.action_space = spaces.Discrete(3)
-    with pytest.raises(ValueError, match=r"action_space is Discrete\(3\).*Discrete\(4\)"):
+    with pytest.raises(ValueError, match=r"action_space.n is 3 for the policy, but 4 here"):
         watch(other, Maze)
     with pytest.raises(TypeError, match="policy must be"):
         watch("best", Maze)

@@ -34,6 +34,7 @@ GAIN, PASSWORD, SET_BY_FACTORY = 1.0, "old", 0
 TABLE, MATRIX, LIMITS = {"loss": [1, 2]}, np.eye(2), Limits()
 HERE, NAMES, RNG = Path(__file__).parent, {"a", "b", "c"}, np.random.default_rng()
 LOCK, LOG, LOADED, _cache = threading.Lock(), logging.getLogger("plant"), None, {}
+LEVELS = gym.spaces.Box(0, 1)
 
 def drag(speed):
     return speed in {"slow", "fast"}
@@ -78,7 +79,7 @@ def test_what_was_changed_in_a_module_is_named_and_nothing_else(plant, tmp_path)
     plant.GAIN, plant.PASSWORD, plant.Tank.area, plant.SET_BY_FACTORY = 5.0, "secret", 4, 1
     plant.TABLE["loss"][1] = plant.MATRIX[0, 1] = plant.LIMITS.top = 7
     plant.drag, plant.Tank.step = lambda speed: 0, lambda self, action: None
-    plant._cache[1] = plant.RNG.random()
+    plant._cache[1] = plant.RNG.random(), repr(plant.LEVELS), plant.LEVELS.sample()
 
     def factory():
         plant.SET_BY_FACTORY = 1
