@@ -88,6 +88,8 @@ class Normalizer:
 
     def observe(self, experience: Experience) -> None:
         if self._scales_observations:
+            if self.has_seen_nothing:
+                self._observations.variance[:] = 0  # in place of `start_from`'s stand-in
             self._observations.add(self._layout.vectors(flat(experience.observations)))
             for each in experience.relabelled:  # the real goal may be the same in every episode
                 self._observations.add(self._layout.vectors(each.observations))

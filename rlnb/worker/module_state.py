@@ -87,22 +87,25 @@ def _modules_of(kind: type[Any]) -> Iterator[str]:
 def _describe(owner: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     """The members of a module or a class, and those of the classes that it defines."""
     module = owner.__name__ if isinstance(owner, ModuleType) else owner.__module__
+    # Another loader, such as pytest's, compiles the same file to other code.
+    has_own_code = type(getattr(sys.modules.get(module), "__loader__", None)) is SourceFileLoader
     for name, value in list(vars(owner).items()):
         if name.startswith("__") and name != "__file__" and type(value) is not FunctionType:
             continue  # Python's own records
         if name == "metadata" or "cache" in name.lower():
             continue  # Using an environment fills these in.
         with suppress(Exception):  # A value that cannot be looked into is not compared.
-            if summary := _summary(value):
+            if summary := _summary(value, has_own_code):
                 yield prefix + name, summary
             own = isinstance(value, type) and value.__module__ == module
             if own and value.__qualname__ == prefix + name and not issubclass(value, Enum):
                 yield from _describe(value, f"{prefix}{name}.")
 
 
-def _summary(value: Any) -> str:
+def _summary(value: Any, with_functions: bool) -> str:
     """Text is never kept as it is, since a module may hold a password."""
-    if not (parts := list(islice(_parts(value, _DEEPEST), _MOST_PARTS))):
+    parts = list(islice(_parts(value, _DEEPEST), _MOST_PARTS))
+    if not parts or (not with_functions and "function" in parts):
         return ""
     if isinstance(value, Number):
         return f"={parts[0]}"
@@ -139,9 +142,7 @@ def _inside(value: Any) -> Iterable[Any] | None:
     if isinstance(value, np.ndarray):
         return value.flat
     if isinstance(value, FunctionType):
-        # Another loader, such as pytest's, compiles the same file to other code.
-        plain = type(value.__globals__.get("__loader__")) is SourceFileLoader
-        return (value.__code__, value.__defaults__, value.__kwdefaults__) if plain else None
+        return value.__code__, value.__defaults__, value.__kwdefaults__
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, value.co_consts
     if isinstance(value, staticmethod | classmethod | property):

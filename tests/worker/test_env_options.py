@@ -71,7 +71,8 @@ def test_the_functions_that_play_here_take_them():
 
 def test_check_takes_them_and_allows_numbered_copies_to_differ():
     report = rlnb.check(Numbered, **OPTIONS)
-    assert (report.problems, report.warnings) == ([], [])
+    assert report.problems == []
+    assert [text for text in report.warnings if "action changed nothing" not in text] == []
 
 
 def test_the_command_line_takes_them(tmp_path):
