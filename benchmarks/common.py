@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,19 @@ def trained(env, algorithm, **options):
     """A finished run in a temporary folder."""
     with tempfile.TemporaryDirectory() as folder:
         yield rlnb.train(env, algorithm, folder=Path(folder, "run"), show=False, **options)
+
+
+def remembered(file, key, measure):
+    """`measure()`, unless the file has its result. Long benchmarks thus go on where they were."""
+    path = Path("results", f"{file}.jsonl")
+    path.parent.mkdir(exist_ok=True)
+    path.touch()
+    if key not in (found := dict(map(json.loads, path.read_text().splitlines()))):
+        found[key] = measure()
+        with path.open("a") as lines:
+            print(json.dumps([key, found[key]]), file=lines)
+        print(key, found[key], file=sys.stderr, flush=True)
+    return found[key]
 
 
 def score(policy, env):

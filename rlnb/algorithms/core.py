@@ -74,10 +74,13 @@ class Learner(Protocol):
         """Learn at least all that the next policy depends on."""
 
     def policy_spec(self) -> PolicySpec:
-        """A copy of the policy as it is now."""
+        """A copy of the policy that collects the next steps."""
 
     def shown_policy(self) -> PolicySpec | None:
-        """While `start_from` plays in the learner's place, the policy to save and to evaluate."""
+        """The policy to save and to evaluate, if that is another."""
+
+    def is_being_taught(self) -> bool:
+        """Whether `start_from` chooses the next actions in the learner's place."""
 
     def learn_from_data(self, check: Callable[[], None]) -> bool:
         """Before the first step. Returns whether there was any. `check` may raise to stop it."""

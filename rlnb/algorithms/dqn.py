@@ -6,7 +6,7 @@ from torch import Tensor
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.learner import Loss, schedule
 from rlnb.algorithms.off_policy import OffPolicyLearner
-from rlnb.algorithms.settings import DQN
+from rlnb.algorithms.settings import DQN, critic_layers
 from rlnb.policy.actions import Choices
 from rlnb.policy.exploration import Greedy, Head
 
@@ -20,9 +20,8 @@ class DQNLearner(OffPolicyLearner[DQN]):
 
     def build_networks(self) -> None:
         assert isinstance(self._actions, Choices)
-        network = self.make_network(
-            self._actions.counts[0], hidden=self.settings.critic_hidden, gives_values=True
-        )
+        hidden = critic_layers(self.settings, self.observation_size)
+        network = self.make_network(self._actions.counts[0], hidden=hidden, gives_values=True)
         self.critic = self.add_network("critic", network)
         self.target_critic = self.add_target(self.critic)
         self.add_state("_epsilon", 1.0)

@@ -37,6 +37,7 @@ Gradient = Callable[[Batch], Statistics]  # fills a network's gradients from a b
 Rate = float | Callable[[float], float]
 
 _IDLE_UPDATES = 200  # after which a network that has had no step counts as forgotten
+_MOST_AVERAGED = 1000  # updates; weights that lie further apart do not mix well
 
 
 class BaseLearner(Generic[Settings]):
@@ -65,6 +66,7 @@ class BaseLearner(Generic[Settings]):
         self._rates: dict[str, Rate | None] = {}  # by network, where it has one of its own
         self._trained_by: dict[str, list[Optimizer]] = {}  # by loss
         self._target_networks: list[Target[Any]] = []
+        self._averages: dict[nn.Module, Target[Any]] = {}  # of the policy's parts
         self._saved = SavedState(self, task)
         self._gradients: dict[str, Gradient] = {}  # in place of autograd; see gradients.py
         self._loss_calls: Counter[str] = Counter()
@@ -83,6 +85,11 @@ class BaseLearner(Generic[Settings]):
             copies = [each.module for each in self._target_networks if each.source.module is policy]
             for network in (policy, *copies):
                 network.obeys_mask = True
+        # Each update jolts the policy. The mean of its recent weights acts better, and steadily.
+        parts = (self._policy_network(), self._recurrent) if settings.averaging else ()
+        for source in (each for each in self._optimizers.values() if each.module in parts):
+            self._averages[source.module] = average = Target(source.module, source, 1.0)
+            self._saved.add_tensors(f"average_{source.name}", average.tensors)
 
     # What a subclass defines
 
@@ -211,14 +218,22 @@ class BaseLearner(Generic[Settings]):
         pass
 
     def shown_policy(self) -> PolicySpec | None:
-        return None
+        if not (self.updates and self._averages):
+            return None
+        parts = self._policy_network(), self._recurrent
+        return self._spec_of(*(part and self._averages[part].module for part in parts))
+
+    def is_being_taught(self) -> bool:
+        return False
 
     def learn_from_data(self, check: Callable[[], None]) -> bool:
         return False
 
     def policy_spec(self) -> PolicySpec:
-        network, head, encoder = self._policy_network(), self._head(), None
-        memory = self._recurrent
+        return self._spec_of(self._policy_network(), self._recurrent)
+
+    def _spec_of(self, network: Any, memory: Any) -> PolicySpec:
+        head, encoder = self._head(), None
         if self._encoder or self._layout.images:
             weights = (memory or network).encoder.state_dict()
             encoder = Encoder(self._encoder, {k: to_array(v).copy() for k, v in weights.items()})
@@ -388,6 +403,12 @@ class BaseLearner(Generic[Settings]):
             self._optimizers["memory"].clear_gradients()
             self._recurrent.propagate()
             self._optimizers["memory"].step(self._memory_rate * self._learning_rate())
+
+    def _average_policy(self) -> None:
+        window = min(1 + self.settings.averaging * (self.updates - 1), _MOST_AVERAGED)
+        for average in self._averages.values():
+            average.tau = 1 / window
+            average.follow()
 
     def _size_of_loss(self, name: str) -> float:
         """Divided by this, a loss has a gradient without a unit, which Adam and clipping need."""

@@ -66,6 +66,8 @@ class Normalizer:
         self._format_1 = task.format == 1
         self._caps_returns = isinstance(settings, OffPolicy) and not self._format_1
         self._observations = Moments(layout.floats)
+        self._rest = np.full(layout.floats, np.nan)  # each signal's first value
+        self._away = np.zeros(layout.floats)  # in how many observations it has had another
         self._returns = Moments(1)
         self._largest_return = np.zeros(1)
         self._running = np.zeros(task.n_envs)  # each copy's discounted sum of past rewards
@@ -79,6 +81,8 @@ class Normalizer:
         """The state itself, not a copy."""
         moments = {"observations": self._observations, "returns": self._returns}
         arrays = {f"{a}.{b}": array for a, m in moments.items() for b, array in vars(m).items()}
+        if not self._format_1:
+            arrays |= {"observations.rest": self._rest, "observations.away": self._away}
         return arrays | ({"returns.largest": self._largest_return} if self._caps_returns else {})
 
     def restore(self, saved: Arrays) -> None:
@@ -90,9 +94,9 @@ class Normalizer:
         if self._scales_observations:
             if self.has_seen_nothing:
                 self._observations.variance[:] = 0  # in place of `start_from`'s stand-in
-            self._observations.add(self._layout.vectors(flat(experience.observations)))
+            self._add(flat(experience.observations))
             for each in experience.relabelled:  # the real goal may be the same in every episode
-                self._observations.add(self._layout.vectors(each.observations))
+                self._add(each.observations)
             before = self.scaling
             self._refresh()
             if self.on_change:
@@ -103,7 +107,8 @@ class Normalizer:
         moments = self._observations
         moments.variance[:] = 1e24
         if scaling:
-            moments.count[:], moments.mean[:] = _INHERITED_COUNT, scaling.mean
+            moments.count[:] = self._away[:] = _INHERITED_COUNT
+            moments.mean[:] = scaling.mean
             moments.variance[:] = np.square(scaling.std, dtype=float) * (scaling.limit > 0)
         self._refresh()
 
@@ -121,6 +126,11 @@ class Normalizer:
             np.maximum(self._largest_return, np.abs(paid).max(), out=self._largest_return)
         self._refresh()
 
+    def _add(self, rows: np.ndarray) -> None:
+        self._observations.add(vectors := self._layout.vectors(rows))
+        np.copyto(self._rest, vectors[0], where=np.isnan(self._rest))
+        self._away += np.count_nonzero(vectors != self._rest.astype(vectors.dtype), axis=0)
+
     def _refresh(self) -> None:
         self.reward_scale = _reward_scale(self._returns, self._caps_returns * self._largest_return)
         self.scaling = self._scaling() if self._scales_observations else None
@@ -129,6 +139,10 @@ class Normalizer:
         mean, std = self._observations.mean * self._real, np.sqrt(self._observations.variance)
         if self._format_1:
             std = np.maximum(std, 1e-5 * np.abs(mean))
+        elif count := self._observations.count.item():
+            # A contact or a fault rests most of the time. Its deviation would blow up its rare
+            # moves, and the networks would fit their errors to those. So only the moves count.
+            std *= np.sqrt(count / np.maximum(self._away, 1))
         has_moved = self._real & (std > (1e-20 if self._format_1 else 1e-30))
         # A signal that has never moved has no scale yet, so the networks get 0 for it.
         limit = np.where(self._real, CLIP * (has_moved | self._format_1), np.inf)

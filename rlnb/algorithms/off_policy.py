@@ -14,7 +14,7 @@ from rlnb.algorithms.networks import Critics
 from rlnb.algorithms.priorities import FIRST_BETA, Priorities
 from rlnb.algorithms.replay import ReplayBuffer
 from rlnb.algorithms.returns import explained_variance
-from rlnb.algorithms.settings import OffPolicy
+from rlnb.algorithms.settings import OffPolicy, critic_layers
 from rlnb.algorithms.state import to_array
 from rlnb.policy.actions import Choices
 from rlnb.policy.experience import Experience
@@ -56,7 +56,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
 
     def make_critics(self, count: int) -> Critics:
         """So many networks of observations and actions, as one module that gives (count, batch)."""
-        hidden = self.settings.critic_hidden
+        hidden = critic_layers(self.settings, self.observation_size + self.action_size)
         return Critics(
             self.make_network(1, hidden=hidden, takes_actions=True, gives_values=True)
             for _ in range(count)
@@ -112,6 +112,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
             self.update_networks(batch)
             self._last_batch = batch
             self._train_memory()
+            self._average_policy()
             yield
 
     def _fit_critic(self, lessons: Sequence[Experience], count: int) -> Iterator[None]:

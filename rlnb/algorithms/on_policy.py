@@ -14,7 +14,7 @@ from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import BaseLearner, Loss
 from rlnb.algorithms.memory import ages, in_rollout, shuffled_sequences
 from rlnb.algorithms.returns import advantages, explained_variance
-from rlnb.algorithms.settings import OnPolicy
+from rlnb.algorithms.settings import OnPolicy, critic_layers
 from rlnb.policy.actions import groups
 from rlnb.policy.experience import Experience, flat
 from rlnb.policy.exploration import LOG_ROOT_2PI, Categorical, Gaussian, Head, Hybrid
@@ -44,7 +44,7 @@ class OnPolicyLearner(BaseLearner[Settings]):
         if size:
             actor.log_std = nn.Parameter(torch.full((size,), self.settings.log_std_init))
         self.actor = self.add_network("actor", actor.orthogonal(last_gain=0.01))
-        critic = self.make_network(1, hidden=self.settings.critic_hidden)
+        critic = self.make_network(1, hidden=critic_layers(self.settings, self.observation_size))
         self.critic = self.add_network("critic", critic.orthogonal(last_gain=1.0))
 
     def log_probs(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -109,6 +109,7 @@ class OnPolicyLearner(BaseLearner[Settings]):
             self.update_networks(batch)
             self._train_memory()
             self.updates += 1
+            self._average_policy()
         self._deferred = self._batches(rollout, minibatches) if self._defers_critic else ()
         if self._keeps_raw:  # Its scaling is about to change, and the next rollout needs the room.
             self.finish_learning()

@@ -87,13 +87,13 @@ class Target(Generic[Module]):
     """A target network: a copy that follows a trained one slowly."""
 
     def __init__(self, module: Module, source: Optimizer, tau: float) -> None:
-        self.source, self._tau = source, tau
+        self.source, self.tau = source, tau
         self.module = copy.deepcopy(module)
         self._values = _flatten([p for p in self.module.parameters() if p.requires_grad])
         self.module.requires_grad_(False).zero_grad()
 
     def follow(self) -> None:
-        self._values.lerp_(self.source.values, self._tau)
+        self._values.lerp_(self.source.values, self.tau)
 
     def tensors(self) -> dict[str, Tensor]:
         return self.module.state_dict()

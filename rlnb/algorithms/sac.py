@@ -72,9 +72,10 @@ class SACLearner(OffPolicyLearner[SAC]):
 
     def update_networks(self, batch: Batch) -> None:
         self.descend("critic", batch)
-        entropy = self.descend("actor", batch).get("entropy")
-        if isinstance(self.settings.ent_coef, str):
-            self._tune_temperature(self._entropy(batch) if entropy is None else entropy)
+        if self.updates % self.settings.policy_delay == 0:
+            entropy = self.descend("actor", batch).get("entropy")
+            if isinstance(self.settings.ent_coef, str):
+                self._tune_temperature(self._entropy(batch) if entropy is None else entropy)
         self._finish_update(batch)
 
     def exploration_head(self) -> Head:

@@ -82,11 +82,13 @@ class Algorithm:
     hidden: tuple[int, ...] = setting(
         default=(64, 64), check=widths, help="The width of each hidden layer.", fixed=True
     )
-    critic_hidden: tuple[int, ...] | None = setting(
+    critic_hidden: tuple[int, ...] | str | None = setting(
         default=None,
-        check=optional(widths),
-        help="The critic's layers, if they differ from the actor's.",
+        check=optional(_auto_or(widths)),
+        help="The critic's layers, if they differ from the actor's. Unless you give hidden, "
+        '"auto" is (128, 128) for more than 12 inputs.',
         fixed=True,
+        formerly=None,
     )
     activation: str = setting(
         default="relu",
@@ -120,6 +122,14 @@ class Algorithm:
         check=optional(flag),
         help="Whether uint8 arrays are pictures, for a CNN. By default those from 28 by 28 up are.",
         fixed=True,
+    )
+    averaging: float = setting(
+        default=0.03,
+        check=share,
+        help="Saved and evaluated policies have the mean weights of this share of the updates so "
+        "far, up to 1,000. With 0 they have the latest.",
+        fixed=True,
+        formerly=0.0,
     )
     max_grad_norm: float | None = setting(
         default=None,
@@ -160,6 +170,7 @@ class Algorithm:
         for each in fields(self):
             if check := declared(type(self), each.name).get("check"):
                 vars(self)[each.name] = check(each.name, getattr(self, each.name))
+        self._keep_given_widths()
         if callable(self.learning_rate) and self.final_learning_rate is not None:
             raise ValueError(
                 "learning_rate is a function, so final_learning_rate cannot apply. Give only one."
@@ -183,7 +194,14 @@ class Algorithm:
         """A copy with other values. `dataclasses.replace` would count every setting as given."""
         changed = replace(self, **values)
         vars(changed)["_named"] = self.given | values.keys()
+        changed._keep_given_widths()
         return changed
+
+    def _keep_given_widths(self) -> None:
+        """A `hidden` that is given holds for the critic too, even where it is the default."""
+        only_hidden = {"hidden", "critic_hidden"} & vars(self)["_named"] == {"hidden"}
+        if only_hidden and (self.hidden, self.critic_hidden) == (Algorithm.hidden, "auto"):
+            vars(self)["critic_hidden"] = None
 
 
 def _changed(algorithm: Algorithm) -> list[str]:
@@ -346,6 +364,7 @@ class Continuous(OffPolicy):
 
     action_spaces = (spaces.Box,)
 
+    critic_hidden: tuple[int, ...] | str | None = "auto"
     random_episodes: int | None = setting(
         default=None,
         check=optional(count_or_zero),
@@ -402,7 +421,11 @@ class SAC(Continuous):
 
     _learner = "rlnb.algorithms.sac:SACLearner"
 
+    batch_size: int = 128
     tau: float = 0.02
+    policy_delay: int = setting(
+        default=2, check=count, help="Critic updates for each actor update.", formerly=1
+    )
     ent_coef: float | str = setting(
         default="auto",
         check=_auto_or(not_negative),
@@ -434,6 +457,14 @@ def steps_per_round(algorithm: Algorithm) -> int:
     """How many steps each environment takes between two looks at the policy."""
     assert isinstance(algorithm, OnPolicy | OffPolicy)
     return max(algorithm.n_steps, getattr(algorithm, "train_freq", 1))
+
+
+def critic_layers(algorithm: Algorithm, inputs: int) -> tuple[int, ...]:
+    """The widths of a critic that has so many inputs."""
+    if isinstance(algorithm.critic_hidden, tuple):
+        return algorithm.critic_hidden
+    is_free = algorithm.critic_hidden == "auto" and algorithm.hidden == Algorithm.hidden
+    return (128, 128) if is_free and inputs > 12 else algorithm.hidden
 
 
 def layout_for(

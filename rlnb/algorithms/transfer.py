@@ -10,6 +10,7 @@ from torch import nn
 
 from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import BaseLearner
+from rlnb.algorithms.memory import Memory
 from rlnb.algorithms.networks import Network
 from rlnb.policy import file, torch_layers
 from rlnb.policy.observations import Scaling
@@ -100,10 +101,12 @@ def _networks(module: nn.Module) -> list[Network]:
 def _first_layers(learner: BaseLearner[Any]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     if learner._encoder or learner._layout.images:
         return
-    if learner._recurrent:
-        weights, _, biases, _ = learner._recurrent.lstm.parameters()
-        yield weights, biases
-    for each in (*learner._optimizers.values(), *learner._target_networks):
-        for network in _networks(each.module):  # type: ignore[attr-defined]
+    modules = [each.module for each in learner._optimizers.values()]
+    modules += [each.module for each in (*learner._target_networks, *learner._averages.values())]
+    for module in modules:
+        if isinstance(module, Memory):
+            weights, _, biases, _ = module.lstm.parameters()
+            yield weights, biases
+        for network in _networks(module):
             matrix = network.layers[0].get_parameter("matrix")
             yield matrix[:, :-1], matrix[:, -1]

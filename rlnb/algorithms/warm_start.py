@@ -63,11 +63,12 @@ class WarmStart:
     def updates(self) -> int:
         return self._learner.updates
 
+    def is_being_taught(self) -> bool:
+        return self._handover is None and not self._data
+
     def shown_policy(self) -> PolicySpec | None:
-        if self._handover is not None or self._data:
-            return None
-        is_shown = self._teacher and self._teacher.layout.masked == self._learner._layout.masked
-        return self._teacher if is_shown else self.policy_spec()
+        fits = self._teacher and self._teacher.layout.masked == self._learner._layout.masked
+        return self._teacher if fits and self.is_being_taught() else self._learner.shown_policy()
 
     def learn_from_data(self, check: Callable[[], None]) -> bool:
         if not (data := self._data) or self._has_policy:

@@ -60,7 +60,8 @@ def _needs(
     row, width = (layout.empty().nbytes, layout.width) if layout else (4, 1)
     inputs = width if layout and not (layout.images or settings["encoder"]) else 1
     layers = {"hidden": settings["hidden"], "critic_hidden": settings["critic_hidden"]}
-    for name in ("hidden", "hidden" if layers["critic_hidden"] is None else "critic_hidden"):
+    has_own = layers["critic_hidden"] not in (None, "auto")
+    for name in ("hidden", "critic_hidden" if has_own else "hidden"):
         weights = _weights([inputs, *layers[name], 1])
         yield _WEIGHT * weights, name, f"a network with {name}={tuple(layers[name])!s:.80}"
     if cells := settings["memory"]:  # Each of a recurrent layer's gates has a square matrix.

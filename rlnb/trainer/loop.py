@@ -186,7 +186,7 @@ class Loop:
         now, algorithm = self._pool.published.version, self._learner.settings
         if isinstance(algorithm, OnPolicy):
             version, newest = self._waiting[-1]
-            was_taught = "advice" in newest.extras and not self._pool.published.student
+            was_taught = "advice" in newest.extras and not self._pool.published.taught
             if now - version > algorithm.max_lag or was_taught:
                 self._discarded += self._waiting.pop()[1].size
             if sum(part.size for _, part in self._waiting) < self._length * self._config.n_envs:

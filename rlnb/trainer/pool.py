@@ -32,9 +32,9 @@ IN_FLIGHT = 2  # orders a worker has in async mode: one to do while the learner 
 
 class Published(NamedTuple):
     version: int
-    policy: PolicySpec
-    pickled: bytes
-    student: bytes | None  # while `start_from` plays, the policy that its steps are recorded for
+    policy: PolicySpec  # to save and to evaluate
+    collecting: bytes  # the one that workers collect with, pickled
+    taught: bool  # whether `start_from` chooses the actions in its place
 
 
 class Delivery(NamedTuple):
@@ -76,7 +76,7 @@ class _Slot:
         except Failed as failed:
             raise Failed(replace(failed.failure, worker=self.number)) from None
         probes = agreement.probes(published.policy)
-        theirs = self._ask("probe", published.pickled, probes)
+        theirs = self._ask("probe", pickle.dumps(published.policy), probes)
         if found := agreement.disagreement(agreement.answers(published.policy, probes), theirs):
             field, ours, their = found
             failure = Failure(
@@ -93,8 +93,7 @@ class _Slot:
     def collect(self, steps: int) -> Delivery:
         published = self._pool.published  # the newest, now that the worker is free
         began = awake()
-        policy, taught = published.student or published.pickled, bool(published.student)
-        fragment: Fragment = self._retry("collect", policy, steps, taught)
+        fragment: Fragment = self._retry("collect", published.collecting, steps, published.taught)
         for index, episode in zip(self.env_indices, fragment.next_episodes, strict=True):
             self._pool.episodes[index] = episode
         self._seconds += min(fragment.seconds, awake() - began)  # a worker's clock never stops
@@ -179,10 +178,9 @@ class Pool:
         return self._all(self._starting)[0]
 
     def publish(self, learner: Learner) -> None:
-        own, shown = learner.policy_spec(), learner.shown_policy()
-        pickled = pickle.dumps(shown or own, pickle.HIGHEST_PROTOCOL)
-        student = pickle.dumps(own, pickle.HIGHEST_PROTOCOL) if shown else None
-        self.published = Published(next(self._versions), shown or own, pickled, student)
+        own, taught = learner.policy_spec(), learner.is_being_taught()
+        shown, pickled = learner.shown_policy() or own, pickle.dumps(own, pickle.HIGHEST_PROTOCOL)
+        self.published = Published(next(self._versions), shown, pickled, taught)
 
     def agree(self, spaces: Spaces) -> None:
         self.spaces = spaces
@@ -211,7 +209,8 @@ class Pool:
 
     def evaluate(self, count: int, most_steps: int) -> list[Finished]:
         """The evaluation's episodes, but for any that failed."""
-        return list(self._play("evaluate", self.published.pickled, count, most_steps).values())
+        policy = pickle.dumps(self.published.policy)
+        return list(self._play("evaluate", policy, count, most_steps).values())
 
     def baseline(self, controller: Code, count: int, most_steps: int) -> dict[int, Finished]:
         """The evaluation's episodes under a controller, by their numbers."""

@@ -155,7 +155,9 @@ def test_target_kl_stops_the_actor_and_not_the_critic(learner):
 @pytest.mark.parametrize("layer_norm", [False, True])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_each_layer_acts_alike_in_numpy_in_torch_and_from_a_file(tmp_path, activation, layer_norm):
-    algorithm = rlnb.A2C(activation=activation, layer_norm=layer_norm, learning_rate=0.05)
+    algorithm = rlnb.A2C(
+        activation=activation, layer_norm=layer_norm, learning_rate=0.05, averaging=0
+    )
     training = Serial(Walk("box"), algorithm)
     training.train(3).save(tmp_path / "policy")
     spec, learner = rlnb.load_policy(tmp_path / "policy").spec, training.learner

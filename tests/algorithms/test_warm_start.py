@@ -29,7 +29,7 @@ def _few_updates(monkeypatch):
 
 
 def handed_over(serial):
-    while serial.learner.shown_policy():
+    while serial.learner.is_being_taught():
         policy = serial.train(1)
     return policy
 

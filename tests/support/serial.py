@@ -32,8 +32,8 @@ class Serial:
         self.learner.learn_from_data(lambda: None)
 
     def collect(self, steps=None):
-        steps, taught = steps or steps_per_round(self.learner.settings), self.learner.shown_policy()
-        return self.collector.collect(self.learner.policy_spec(), steps, bool(taught))
+        steps, learner = steps or steps_per_round(self.learner.settings), self.learner
+        return self.collector.collect(learner.policy_spec(), steps, learner.is_being_taught())
 
     def train(self, rounds):
         for _ in range(rounds):

@@ -1,0 +1,76 @@
+"""The ingredients of the default agents."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from support.serial import Serial
+from support.tasks import Walk
+
+import rlnb
+from rlnb.algorithms.core import Task
+from rlnb.algorithms.normalizer import Normalizer
+from rlnb.algorithms.settings import critic_layers
+from rlnb.config.algorithm import AlgorithmConfig
+from rlnb.policy.observations import Layout
+
+BOX = {"actions": "box"}
+SINGLY = {"learning_starts": 0, "train_freq": 1, "updates_per_step": 0.5}  # an update a round
+
+
+def last_biases(spec):
+    return spec.layers[-1].biases
+
+
+@pytest.mark.parametrize("agent", [rlnb.SAC(**SINGLY, averaging=1), rlnb.A2C(averaging=1)])
+def test_the_policy_is_the_mean_of_those_that_collected(agent):
+    serial, collected = Serial(Walk, agent, env_kwargs=BOX), []
+    for _ in range(6):
+        policy = serial.train(1)
+        collected.append(last_biases(serial.learner.policy_spec()))
+    assert last_biases(policy.spec) == pytest.approx(np.mean(collected, axis=0), abs=1e-6)
+    assert last_biases(policy.spec) != pytest.approx(collected[-1], abs=1e-5)
+
+    resumed = Serial(Walk, agent, env_kwargs=BOX)
+    resumed.learner.restore_state(*serial.learner.checkpoint_state())
+    assert (last_biases(resumed.train(0).spec) == last_biases(policy.spec)).all()
+
+
+def test_averaging_leaves_the_learning_alone():
+    pair = [Serial(Walk, rlnb.SAC(**SINGLY, averaging=a), env_kwargs=BOX) for a in (0, 0.5)]
+    latest, _ = (serial.train(6) for serial in pair)
+    assert (last_biases(latest.spec) == last_biases(pair[1].learner.policy_spec())).all()
+
+
+def test_sacs_actor_takes_every_third_update():
+    serial = Serial(Walk, rlnb.SAC(**SINGLY, policy_delay=3, averaging=0), env_kwargs=BOX)
+    biases = [last_biases(serial.train(rounds).spec)[0] for rounds in (0, 1, 1, 1, 1, 1, 1)]
+    assert (np.diff(biases) != 0).tolist() == [False, False, True] * 2
+
+
+@pytest.mark.parametrize(
+    ("agent", "widths"),
+    [
+        (rlnb.SAC(), (128, 128)),
+        (rlnb.TD3().with_changes(gamma=0.9), (128, 128)),
+        (rlnb.SAC(hidden=(64, 64)), (64, 64)),
+        (rlnb.SAC().with_changes(hidden=(64, 64)), (64, 64)),
+        (replace(rlnb.SAC(), hidden=(32,)), (32,)),
+        (rlnb.SAC(critic_hidden=(8,)), (8,)),
+        (rlnb.PPO(), (64, 64)),
+    ],
+)
+def test_a_critic_grows_with_its_inputs_unless_widths_are_given(agent, widths):
+    assert critic_layers(agent, 13) == critic_layers(AlgorithmConfig.of(agent).load(), 13) == widths
+    assert critic_layers(rlnb.SAC(), 12) == (64, 64)
+
+
+def test_a_signal_that_mostly_rests_is_not_blown_up():
+    space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    normalizer = Normalizer(Layout(space), rlnb.SAC(), Task(space, space, 1, 1, 0))
+    rows = np.column_stack([300.0 + 7 * (np.arange(1000) % 100 == 99), np.arange(1000) / 1000])
+    for part in np.split(rows, 10):
+        normalizer._add(part)
+    normalizer._refresh()
+    assert normalizer.scaling.std == pytest.approx([7, rows[:, 1].std()], rel=0.01)
