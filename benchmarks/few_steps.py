@@ -27,7 +27,7 @@ WITHOUT = {
     "averaging": SAC(averaging=0),
     "wider critics": SAC(critic_hidden=None),
     "quick targets": SAC(tau=0.005),
-    "scaling": SAC(normalize=False),
+    "more entropy": SAC(target_entropy="auto"),
 }
 EVERY = 5000
 

@@ -91,8 +91,9 @@ class SACLearner(OffPolicyLearner[SAC]):
 
     def _tune_temperature(self, entropy: float) -> None:
         """Descend log(temperature) * (entropy - target): too little entropy raises it."""
-        target = self.settings.target_entropy
-        excess = entropy - (-self._actions.size if target == "auto" else float(target))
+        target, size = self.settings.target_entropy, self._actions.size
+        named = {"auto": -size, "half": -size // 2}
+        excess = entropy - (named[target] if isinstance(target, str) else target)
         self._log_temperature.gradients.fill_(excess)
         self._log_temperature.step(self._learning_rate())
         self._note({"ent_coef": self.temperature})

@@ -13,6 +13,7 @@ from rlnb._util.arguments import choice, flag, number, only_known
 from rlnb._util.other_names import ours_for
 from rlnb._util.wording import listing
 from rlnb.algorithms.fields import (
+    Check,
     code,
     count,
     count_or_zero,
@@ -47,8 +48,8 @@ def _normalize(name: str, value: Any) -> Any:
     return value if isinstance(value, bool) else choice(name, value, ("observations", "rewards"))
 
 
-def _auto_or(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
-    return lambda name, v: choice(name, v, ["auto"]) if isinstance(v, str) else check(name, v)
+def _auto_or(check: Check, *words: str) -> Check:
+    return lambda n, v: choice(n, v, ["auto", *words]) if isinstance(v, str) else check(n, v)
 
 
 @settings_class
@@ -432,9 +433,10 @@ class SAC(Continuous):
         help='The weight of entropy, or "auto" to tune it towards target_entropy.',
     )
     target_entropy: float | str = setting(
-        default="auto",
-        check=_auto_or(number),
-        help='The entropy to aim at. "auto" is minus the number of actions.',
+        default="half",
+        check=_auto_or(number, "half"),
+        help='The entropy to aim at. "auto" is minus the number of actions, and "half" is half of '
+        "that, rounded down.",
     )
 
 
