@@ -2,8 +2,8 @@
 
 python benchmarks/health.py FOLDER SEED [SEED ...] [--only WORD ...]
 
-The word "planted" picks the faults, "healthy" rows of learning.py, and "sound" this file's plants
-without a fault. Runs are kept in FOLDER and used again, so a change to the findings needs no
+The word "planted" picks the faults, and "sound" the plants without one; learning.py counts the
+findings on its own runs. Runs are kept in FOLDER and used again, so a change to the findings needs no
 training. Each seed draws the plants' constants, and the units of their signals and rewards.
 """
 
@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from common import EVALUATION_SEED, print_machine, print_table
-from learning import ROWS
 
 import rlnb
 from rlnb import A2C, DDPG, DQN, PPO, SAC, TD3
@@ -93,7 +92,6 @@ class Case(NamedTuple):
     env: Any = Servo
     options: dict[str, Any] = {}  # noqa: RUF012
     mark: float = -8.0  # that a run must reach to count as healthy; a Servo's is in its own unit
-    statistic: str = "reward"
 
 
 SMALL = {"hidden": (32, 32), "batch_size": 64, "updates_per_step": 0.5}
@@ -109,7 +107,6 @@ def planted(kind, fault, *agents, **plant):
     ]
 
 
-CHEAP = ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "SteeringRobot")
 CASES = [
     *planted("no progress", "unplugged", ppo, sac),
     *planted("no progress", "drowned", dqn),
@@ -151,11 +148,6 @@ CASES = [
     Case("", "bang-bang", PPO(), 60_000, {"inertia": True}),
     Case("", "bang-bang", DQN(), 20_000, {"inertia": True, "discrete": True}),
     Case("", "tank", PPO(), 60_000, env=rlnb.envs.HeatedTank, mark=-100),
-    *(
-        Case("", "table", row.agent, row.steps, env=row.env, mark=row.mark, statistic=row.statistic)
-        for row in ROWS
-        if row.cells()[0] in CHEAP and row.mode == "sync"
-    ),
 ]
 
 
@@ -173,9 +165,8 @@ class Dither(gym.Wrapper):
 
 
 def label(case):
-    group = f"planted {case.kind}" if case.kind else "healthy" if case.name == "table" else "sound"
-    env = case.name if case.name != "table" else getattr(case.env, "__name__", case.env)
-    return " ".join(filter(None, [group, env, repr(case.agent)]))
+    group = f"planted {case.kind}" if case.kind else "sound"
+    return " ".join(filter(None, [group, case.name, repr(case.agent)]))
 
 
 def run_of(case, seed, root):
@@ -196,7 +187,7 @@ def has_learned(case, run):
     kwargs = run.settings["env_kwargs"]["value"]
     played = rlnb.evaluate(run.policy(), case.env, 20, EVALUATION_SEED, env_kwargs=kwargs)
     unit = Servo(**kwargs).units[2] if case.env is Servo else 1
-    score = played[case.statistic].mean() / unit
+    score = played.reward.mean() / unit
     if score < case.mark:
         kinds = [finding.kind for finding in run.health().findings]
         print(f"Left out, with {score:.3g} for a mark of {case.mark}: {run.folder.name} {kinds}")

@@ -21,7 +21,7 @@ from rlnb.algorithms.memory import Memory
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.optimizer import Module, Optimizer, Target
-from rlnb.algorithms.settings import Algorithm, layout_for, masked_counts
+from rlnb.algorithms.settings import Algorithm, critic_rate, layout_for, masked_counts
 from rlnb.algorithms.state import SavedState, to_array
 from rlnb.policy import encoders, layers, torch_layers
 from rlnb.policy.actions import actions_of
@@ -162,7 +162,7 @@ class BaseLearner(Generic[Settings]):
             )
         self._trained_by.setdefault(loss, []).append(self._add_optimizer(name, module))
         if learning_rate is None and name == "critic":
-            learning_rate = self.settings.critic_learning_rate
+            learning_rate = critic_rate(self.settings)
         self._rates[name] = learning_rate
         return module
 

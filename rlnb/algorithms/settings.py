@@ -74,8 +74,12 @@ class Algorithm:
         check=optional(not_negative),
         help="If given, the learning rate moves to this in a straight line over the run.",
     )
-    critic_learning_rate: float | Callable[[float], float] | None = setting(
-        default=None, check=optional(rate), help="The critic's, if it differs from the actor's."
+    critic_learning_rate: float | Callable[[float], float] | str | None = setting(
+        default=None,
+        check=optional(_auto_or(rate)),
+        help="The critic's, if it differs from the actor's. Unless you give learning_rate, "
+        '"auto" is 0.003.',
+        formerly=None,
     )
     gamma: float = setting(
         default=0.99, check=share, help="What a reward one step later is worth.", fixed=True
@@ -171,7 +175,7 @@ class Algorithm:
         for each in fields(self):
             if check := declared(type(self), each.name).get("check"):
                 vars(self)[each.name] = check(each.name, getattr(self, each.name))
-        self._keep_given_widths()
+        self._let_critic_follow()
         if callable(self.learning_rate) and self.final_learning_rate is not None:
             raise ValueError(
                 "learning_rate is a function, so final_learning_rate cannot apply. Give only one."
@@ -195,14 +199,21 @@ class Algorithm:
         """A copy with other values. `dataclasses.replace` would count every setting as given."""
         changed = replace(self, **values)
         vars(changed)["_named"] = self.given | values.keys()
-        changed._keep_given_widths()
+        changed._let_critic_follow()
         return changed
 
-    def _keep_given_widths(self) -> None:
-        """A `hidden` that is given holds for the critic too, even where it is the default."""
-        only_hidden = {"hidden", "critic_hidden"} & vars(self)["_named"] == {"hidden"}
-        if only_hidden and (self.hidden, self.critic_hidden) == (Algorithm.hidden, "auto"):
-            vars(self)["critic_hidden"] = None
+    def _let_critic_follow(self) -> None:
+        """A value that is given holds for the critic too, even where it is the default."""
+        for name in ("hidden", "learning_rate"):
+            is_alone = {name, f"critic_{name}"} & vars(self)["_named"] == {name}
+            if is_alone and _is_auto(self, name):
+                vars(self)[f"critic_{name}"] = None
+
+
+def _is_auto(algorithm: Algorithm, name: str) -> bool:
+    """Whether the critic's own value of a setting is left to us."""
+    own, shared = getattr(algorithm, f"critic_{name}"), getattr(algorithm, name)
+    return bool(own == "auto" and shared == getattr(Algorithm, name))
 
 
 def _changed(algorithm: Algorithm) -> list[str]:
@@ -264,6 +275,8 @@ class PPO(OnPolicy):
 
     _learner = "rlnb.algorithms.ppo:PPOLearner"
 
+    critic_learning_rate: float | Callable[[float], float] | str | None = "auto"
+    gae_lambda: float = 0.9
     batch_size: int = setting(default=256, check=count, help="Steps in a minibatch.")
     n_epochs: int = setting(default=10, check=count, help="Passes over each rollout.")
     clip_range: float = setting(
@@ -465,8 +478,14 @@ def critic_layers(algorithm: Algorithm, inputs: int) -> tuple[int, ...]:
     """The widths of a critic that has so many inputs."""
     if isinstance(algorithm.critic_hidden, tuple):
         return algorithm.critic_hidden
-    is_free = algorithm.critic_hidden == "auto" and algorithm.hidden == Algorithm.hidden
-    return (128, 128) if is_free and inputs > 12 else algorithm.hidden
+    return (128, 128) if _is_auto(algorithm, "hidden") and inputs > 12 else algorithm.hidden
+
+
+def critic_rate(algorithm: Algorithm) -> float | Callable[[float], float] | None:
+    """The critic's learning rate, where it differs from the actor's."""
+    if isinstance(own := algorithm.critic_learning_rate, str):
+        return 3e-3 if _is_auto(algorithm, "learning_rate") else None
+    return own
 
 
 def layout_for(

@@ -11,7 +11,7 @@ from support.tasks import Walk
 import rlnb
 from rlnb.algorithms.core import Task
 from rlnb.algorithms.normalizer import Normalizer
-from rlnb.algorithms.settings import critic_layers
+from rlnb.algorithms.settings import critic_layers, critic_rate
 from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.policy.observations import Layout
 
@@ -64,6 +64,11 @@ def test_sacs_actor_takes_every_third_update():
 def test_a_critic_grows_with_its_inputs_unless_widths_are_given(agent, widths):
     assert critic_layers(agent, 13) == critic_layers(AlgorithmConfig.of(agent).load(), 13) == widths
     assert critic_layers(rlnb.SAC(), 12) == (64, 64)
+
+
+def test_a_learning_rate_that_is_given_holds_for_the_critic_too():
+    agents = rlnb.PPO(gamma=0.9), rlnb.PPO(learning_rate=1e-3), rlnb.PPO(learning_rate=1e-4)
+    assert [critic_rate(AlgorithmConfig.of(a).load()) for a in agents] == [3e-3, None, None]
 
 
 def test_a_signal_that_mostly_rests_is_not_blown_up():
