@@ -3,8 +3,8 @@
 python benchmarks/health.py FOLDER SEED [SEED ...] [--only WORD ...]
 
 The word "planted" picks the faults, and "sound" the plants without one; learning.py counts the
-findings on its own runs. Runs are kept in FOLDER and used again, so a change to the findings needs no
-training. Each seed draws the plants' constants, and the units of their signals and rewards.
+findings on its own runs. Runs are kept in FOLDER and used again, so a change to the findings
+needs no training. Each seed draws the plants' constants, and the units of its signals and rewards.
 """
 
 import argparse
