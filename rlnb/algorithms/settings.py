@@ -131,8 +131,8 @@ class Algorithm:
     averaging: float = setting(
         default=0.03,
         check=share,
-        help="Saved and evaluated policies have the mean weights of this share of the updates so "
-        "far, up to 1,000. With 0 they have the latest.",
+        help="Saved and evaluated policies have a moving average of the weights, over this share "
+        "of the updates so far, up to 1,000. With 0 they have the latest.",
         fixed=True,
         formerly=0.0,
     )

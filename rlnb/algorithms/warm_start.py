@@ -155,6 +155,11 @@ class WarmStart:
         if transfer.copy_critic(learner, critic):
             self._value_scale = reward_scale_in(critic)
             transfer.rescale_values(learner, self._value_scale)
+        elif critic:
+            learner._task.warn(
+                "The critic of start_from has other layers than this run's, so a new one is "
+                "fitted. To keep it, give critic_hidden the widths that it had."
+            )
         learner._normalizer.start_from(source.scaling)
         transfer.rescale_inputs(learner, source.scaling, learner._normalizer.scaling)
         self._sync_targets()
@@ -186,7 +191,7 @@ class WarmStart:
         learner._after_gradient, self._lessons, self._handover = None, [], learner.steps
 
     def _sync_targets(self) -> None:
-        for target in self._learner._target_networks:
+        for target in (*self._learner._target_networks, *self._learner._averages.values()):
             target.module.load_state_dict(target.source.module.state_dict())
 
 

@@ -129,7 +129,7 @@ class EpisodeLog:
             self._tables.add("baseline", episode_row(number, steps, None, done))
 
     def judge(self, row: dict[str, Any], policy: PolicySpec, step: int) -> None:
-        """Show a row to the rules. `policy` is the one that earned it."""
+        """Show a row to the rules. `policy` is the one to keep if they ask for it."""
         if self._rules.is_best(row):
             self._unsaved["best"] = policy
         for window in self._rules.save_when:

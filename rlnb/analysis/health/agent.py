@@ -134,7 +134,7 @@ def blind_critic(run: Evidence) -> Finding | None:
         return None
     if run.algorithm.get("normalize", True) not in (True, "rewards"):
         advice = "Start a new run with normalize=True, so that the reward's units do not matter."
-    elif run.algorithm.get("critic_learning_rate"):
+    elif run.algorithm.get("critic_learning_rate") not in (None, "auto"):
         advice = "Leave critic_learning_rate out, or bring it closer to the actor's."
     elif gap > size:
         advice = (
