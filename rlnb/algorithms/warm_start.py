@@ -32,7 +32,7 @@ LEAST_OFFLINE_UPDATES = 2000
 EASING_STEPS = 10_000  # after the handover, over which the policy is let go
 FIRST_REACH, OFFLINE_REACH, LAST_REACH = 0.03, 1.0, 3.0  # see `Anchor`
 FIRST_PACE = 0.1  # of an on-policy actor's learning rate
-_MOST_TEACHING = 10_000  # steps
+_FIRST_LESSON, _MOST_TEACHING = 500, 10_000  # steps
 
 
 class WarmStart:
@@ -46,6 +46,7 @@ class WarmStart:
         self.settings = learner.settings
         self._teacher = from_bytes(packed["policy"], "start_from") if "policy" in packed else None
         self._lessons: list[Experience] = []
+        self._studied = 0  # how many of those the scaling has seen
         self._handover: int | None = None  # the step at which it took place
         self._anchor = Anchor(learner)
         self._has_policy, self._value_scale = False, 0.0  # the latter is the copied critic's unit
@@ -109,8 +110,11 @@ class WarmStart:
     def learn_from(self, experience: Experience) -> None:
         learner = self._learner
         if self._handover is None:
-            if self._has_seen_enough():
+            seen = sum(lesson.size for lesson in self._lessons)
+            if self._has_seen_enough(seen):
                 self._hand_over()
+            elif seen >= _FIRST_LESSON and not (self._studied or self._teacher):
+                self._study()  # Long episodes are not waited for without a policy to show.
             return
         share = min(1.0, (learner.steps - self._handover) / EASING_STEPS)
         learner._normalizer.on_change = partial(transfer.rescale_inputs, learner)
@@ -164,17 +168,17 @@ class WarmStart:
         transfer.rescale_inputs(learner, source.scaling, learner._normalizer.scaling)
         self._sync_targets()
 
-    def _has_seen_enough(self) -> bool:
+    def _has_seen_enough(self, steps: int) -> bool:
         """A few episodes where they are short. A policy that was copied needs no examples."""
-        steps = sum(lesson.size for lesson in self._lessons)
         episodes = sum(lesson.ended.sum() for lesson in self._lessons)
         enough = steps >= 250 if self._has_policy else steps >= 1000 and episodes >= 8
         return bool(enough or steps >= _MOST_TEACHING or 3 * self._learner.steps >= self._budget)
 
-    def _hand_over(self) -> None:
+    def _study(self) -> None:
+        """Scale by the lessons so far, and act as they do."""
         learner, normalizer, lessons = self._learner, self._learner._normalizer, self._lessons
-        scaling, unit = normalizer.scaling, normalizer.reward_scale
-        for lesson in lessons:
+        scaling = normalizer.scaling
+        for lesson in lessons[self._studied :]:
             normalizer.observe(lesson)
             normalizer.observe_rewards(lesson)
         if self._has_policy:
@@ -182,6 +186,12 @@ class WarmStart:
         else:
             examples = [each._replace(actions=each.extras["advice"]) for each in lessons]
             _run(imitate(learner, examples))
+        self._studied = len(lessons)
+
+    def _hand_over(self) -> None:
+        learner, normalizer, lessons = self._learner, self._learner._normalizer, self._lessons
+        unit = normalizer.reward_scale
+        self._study()
         if self._value_scale:  # Within limits, since the new reward may be in other units.
             factor = min(unit / normalizer.reward_scale, 10 / self._value_scale)
             transfer.rescale_values(learner, factor)

@@ -177,17 +177,6 @@ class ODEEnv(Plant[Array]):
         self.state = state
         return False
 
-    def next_state_twice(self, action: Any) -> tuple[Array, Array, Array] | None:
-        """The state, and the next by RK4 as it is set and with far finer steps. Nothing moves.
-
-        None with another solver, or where the plant blows up.
-        """
-        slope = partial(self._slope, action=self._legal(action))
-        with suppress(RuntimeError), np.errstate(all="ignore"):
-            if self._solver == "RK4":
-                return self.state, self._fixed_steps(slope), self._fixed_steps(slope, finer=8)
-        return None
-
     def _fixed_steps(self, slope: Slope, finer: int = 1) -> Array:
         state, h = self.state, self.sample_time / (count := finer * self._substeps)
         for substep in range(count):
@@ -259,3 +248,15 @@ def _finite(name: str, value: Any) -> Array:
     if not state.size or not np.isfinite(state).all():
         raise ValueError(f"{name} must hold finite numbers, but it is {state}.")
     return state
+
+
+def next_state_twice(env: ODEEnv, action: Any) -> tuple[Array, Array, Array] | None:
+    """The state, and the next by RK4 as it is set and with far finer steps. Nothing moves.
+
+    None with another solver, or where the plant blows up.
+    """
+    slope = partial(env._slope, action=env._legal(action))
+    with suppress(RuntimeError), np.errstate(all="ignore"):
+        if env._solver == "RK4":
+            return env.state, env._fixed_steps(slope), env._fixed_steps(slope, finer=8)
+    return None

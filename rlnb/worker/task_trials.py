@@ -8,7 +8,7 @@ import numpy as np
 
 from rlnb._util.wording import listing
 from rlnb.envs.labels import labels_of, named_values_of
-from rlnb.envs.ode import ODEEnv
+from rlnb.envs.ode import ODEEnv, next_state_twice
 from rlnb.worker.guarded_env import GuardedEnv
 from rlnb.worker.inspection import SECONDS, Finding, Play, extremes, random_legal
 
@@ -98,7 +98,7 @@ def integration(players: list[GuardedEnv]) -> list[Finding]:
     def actions() -> Iterator[Any]:
         for action in islice(random_legal(player.env.action_space), 40):
             yield action
-            if sample := plant.next_state_twice(next(own)):
+            if sample := next_state_twice(plant, next(own)):
                 samples.append(sample)
 
     if Play(player).run(actions(), SECONDS / 2).failure or not samples:

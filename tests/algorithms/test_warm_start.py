@@ -50,6 +50,12 @@ def test_every_agent_imitates_a_controller(name):
     assert actions(policy) == pytest.approx(actions(homing, np.array(SEEN)), abs=0.1)
 
 
+def test_there_is_a_policy_while_the_controller_still_plays():
+    serial = Serial(Walk, rlnb.PPO(hidden=(32,)), env_kwargs=BOX, start_from=lambda o: -0.5 * o[:1])
+    assert actions(serial.train(2)) == pytest.approx(-0.5 * np.array(SEEN)[:, 0], abs=0.1)
+    assert serial.learner.is_being_taught()
+
+
 def test_each_copy_has_its_own_controller_which_is_reset_and_gets_noise():
     class Counting:
         def reset(self):
