@@ -68,14 +68,22 @@ class WarmStart:
         return self._handover is None and not self._data
 
     def shown_policy(self) -> PolicySpec | None:
-        fits = self._teacher and self._teacher.layout.masked == self._learner._layout.masked
-        return self._teacher if fits and self.is_being_taught() else self._learner.shown_policy()
+        """Until the handover that is the source, if it is fit to act in this environment."""
+        teacher, learner = self._teacher, self._learner
+        if teacher and self.is_being_taught():
+            is_masked_alike = teacher.layout.masked == learner._layout.masked
+            if is_masked_alike and teacher.action_space == learner.action_space:
+                return teacher
+        return learner.shown_policy()
+
+    def logged_steps(self) -> Experience:
+        assert self._data
+        return as_experience(self._data, self._learner._layout, self._learner._actions)
 
     def learn_from_data(self, check: Callable[[], None]) -> bool:
         if not (data := self._data) or self._has_policy:
             return False
-        learner = self._learner
-        logged = as_experience(data, learner._layout, learner._actions)
+        learner, logged = self._learner, self.logged_steps()
         learner._normalizer.observe(logged)
         if has_rewards(data):
             learner._normalizer.observe_rewards(logged)
@@ -172,7 +180,8 @@ class WarmStart:
         """A few episodes where they are short. A policy that was copied needs no examples."""
         episodes = sum(lesson.ended.sum() for lesson in self._lessons)
         enough = steps >= 250 if self._has_policy else steps >= 1000 and episodes >= 8
-        return bool(enough or steps >= _MOST_TEACHING or 3 * self._learner.steps >= self._budget)
+        is_due = 3 * steps >= self._budget or self._learner.steps >= self._budget
+        return bool(enough or steps >= _MOST_TEACHING or is_due)
 
     def _study(self) -> None:
         """Scale by the lessons so far, and act as they do."""
@@ -192,7 +201,8 @@ class WarmStart:
         learner, normalizer, lessons = self._learner, self._learner._normalizer, self._lessons
         unit = normalizer.reward_scale
         self._study()
-        if self._value_scale:  # Within limits, since the new reward may be in other units.
+        if self._value_scale and normalizer.scales_rewards:
+            # Within limits, since the new reward may be in other units.
             factor = min(unit / normalizer.reward_scale, 10 / self._value_scale)
             transfer.rescale_values(learner, factor)
         self._sync_targets()

@@ -31,7 +31,7 @@ from rlnb.worker.env_factory import Unsendable
 from rlnb.worker.inspection import TRIALS, Finding, goal_rewards, random_actions, raw_sizes, read_as
 from rlnb.worker.launchers import as_subprocess
 from rlnb.worker.module_state import notebook_state
-from rlnb.worker.rehearsal import own_code
+from rlnb.worker.rehearsal import own_code, warm_start
 from rlnb.worker.supervisor import Link, Supervised, ask
 from rlnb.worker.task_trials import early_endings, idle_actions, integration
 
@@ -147,10 +147,14 @@ def _findings(
             )
             ask(worker, "inspect", partial(read_as, layout))
             yield Finding("ok", _network(algorithm, layout))
+            task = Task(
+                observations, actions, config.steps or 1, 2, config.seed, masks=config.masks
+            )
             if config.algorithm.codes():
-                task = Task(observations, actions, config.steps, 2, config.seed, masks=config.masks)
                 trials.append(partial(own_code, config.algorithm.load, told, task))
-            if isinstance(algorithm, OffPolicy):
+            if config.start_from:
+                trials.append(partial(warm_start, config.algorithm.load, told, task))
+            if isinstance(algorithm, OffPolicy) and config.steps:
                 yield _buffer(algorithm, config.steps, layout, actions, trains_here)
             trials += [goal_rewards] * told.hindsight
             check_memory(config.algorithm.values, config.n_envs, process_memory(), layout)

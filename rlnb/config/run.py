@@ -21,7 +21,7 @@ from rlnb.config.env import check_env_kwargs, check_eval_env_kwargs, registratio
 from rlnb.config.limits import LARGEST_NODE, check_counts, check_memory, check_workers
 from rlnb.config.options import OPTIONS, Options, usable_cpus
 from rlnb.config.slurm import Slurm
-from rlnb.config.start import check_steps
+from rlnb.config.start import check_steps, is_controller
 from rlnb.config.when import When
 from rlnb.store.code import Code
 from rlnb.store.folder import FORMAT, RunFolder, Status, timestamp
@@ -137,6 +137,9 @@ def resumed_config(
             values[name] = old.algorithm.resumed_with(value)
             continue
         values[name] = OPTIONS[name].check(name, value)
+        teacher = old.start_from if name == "start_from" and is_controller(value) else None
+        if teacher and teacher.name == values[name].name:
+            continue  # It has been mended.
         if OPTIONS[name].fixed and values[name] != (was := getattr(old, name)):
             was, wanted = (getattr(each, "name", each) for each in (was, values[name]))
             raise ValueError(

@@ -25,6 +25,9 @@ _OF_THE_CRITIC = ("critic.", "log_temperature.", "normalizer.returns.")
 
 def pack_start(name: str, source: Any) -> Code:
     if isinstance(getattr(source, "folder", None), Path) and hasattr(source, "policy"):  # a Run
+        if getattr(source, "job", None):  # Its checkpoints may still be on the cluster.
+            with suppress(RuntimeError):
+                source.critic()
         return _of_run(name, source.folder, source.policy())
     if isinstance(source, str | PathLike):
         path = Path(source).expanduser()
@@ -45,12 +48,21 @@ def pack_start(name: str, source: Any) -> Code:
         return pack(name, {"dataset": astuple(source)}, repr(source).strip("<>"))
     if hasattr(source, "columns"):
         raise TypeError(f"{name} is a table. Name its columns with rlnb.Dataset.from_table.")
-    return pack(name, check_controller(name, source))
+    code = pack(name, check_controller(name, source))
+    if code.path and hasattr(source, "reset"):
+        raise TypeError(
+            f"{name} is an imported function with a reset(), so all copies of the environment in a "
+            "worker would share its state. Make it an object with __call__ and reset."
+        )
+    return code
+
+
+def is_controller(source: Any) -> bool:
+    return callable(source) and not isinstance(source, Policy)
 
 
 def check_steps(steps: int, source: Any) -> None:
-    is_controller = callable(source) and not isinstance(source, Policy)
-    if not steps and (source is None or is_controller):
+    if not steps and (source is None or is_controller(source)):
         raise ValueError(
             "steps must be at least 1, not 0. To learn from logged data alone, pass "
             "start_from=rlnb.Dataset.from_table(...)."
@@ -66,7 +78,7 @@ def _of_run(name: str, path: Path, policy: Policy) -> Code:
             arrays = upgrade_learner(saved.values["learner"], saved.arrays)[1]
             packed["critic"] = {
                 key: array
-                for key, array in arrays.items()
+                for key, array in sorted(arrays.items())
                 if key.startswith(_OF_THE_CRITIC) and ".adam." not in key
             }
             return pack(name, packed, f"{label} at step {saved.values['status']['steps']:,}")

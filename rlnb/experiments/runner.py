@@ -21,6 +21,7 @@ from rlnb.config.cluster import Dask
 from rlnb.config.options import usable_cpus
 from rlnb.config.run import RunConfig
 from rlnb.config.slurm import Slurm
+from rlnb.config.start import is_controller
 from rlnb.experiments.trials import Point, Trial
 from rlnb.store.folder import ENDED, RunFolder, Status
 
@@ -142,7 +143,7 @@ def _begin(trial: Trial, run: Run | None) -> Run:
         _room_on_dask(cluster, config, seconds=10)
     if run:  # It goes on with this call's code, which may have been mended.
         given = {**trial.point.arguments, "cluster": cluster}
-        kept = ("steps", "n_envs", "start_from")
+        kept = ["steps", "n_envs"] + ["start_from"] * (not is_controller(given.get("start_from")))
         changes = {key: value for key, value in given.items() if key not in kept}
         if run.state != "failed" and config.env.path:
             del changes["env"]  # It is imported afresh anyway, and passing it would reset "best".

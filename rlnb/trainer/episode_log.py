@@ -70,8 +70,9 @@ class EpisodeLog:
         ended.sort(key=lambda entry: entry[:2])  # the same order for any number of workers
         firsts = [episode.first_observation for *_, episode in ended]
         lasts = [experience.next_observations[t, place] for t, place, *_ in ended]
-        if (memory := policy.blank_memory(2 * len(ended))) is not None:
-            states = experience.extras["next_memory"]
+        memory = None
+        if (states := experience.extras.get("next_memory")) is not None:
+            memory = np.zeros((2 * len(ended), states.shape[-1]), states.dtype)
             memory[len(ended) :] = [states[t, place] for t, place, *_ in ended]
         q0s, rests = estimate(np.array(firsts + lasts), memory=memory).reshape(2, -1).tolist()
         for (t, place, worker, index, episode), q0, rest in zip(ended, q0s, rests, strict=True):

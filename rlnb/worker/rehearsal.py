@@ -1,7 +1,8 @@
-"""The trial of `rlnb.check` in which the agent itself is built, and learns for a moment."""
+"""The trials of `rlnb.check` in which the agent itself is built. They load torch."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rlnb.algorithms.core import Diverged, Task
@@ -20,7 +21,7 @@ _STEPS = 8  # of each copy
 def own_code(
     load: Callable[..., Algorithm], config: WorkerConfig, task: Task, players: list[GuardedEnv]
 ) -> list[Finding]:
-    """This loads torch, so it is only for settings that hold code of the user's."""
+    """For settings that hold code of the user's: the agent learns for a moment."""
     from rlnb.algorithms.factory import make_learner
 
     warnings: list[str] = []
@@ -34,10 +35,7 @@ def own_code(
         }
         algorithm = algorithm.with_changes(**at_once if isinstance(algorithm, OffPolicy) else {})
         learner = make_learner(algorithm, replace(task, warn=warnings.append))
-        copies = {player.index: 0 for player in players}
-        collector = Collector(config, copies, "check", players[0]._activity, lambda _: None)
-        collector.players = players
-        experience = collector.collect(learner.policy_spec(), _STEPS).experience
+        experience = _collector(config, players).collect(learner.policy_spec(), _STEPS).experience
         learner.observe_steps(experience)
         learner.learn_from(experience)
         learner.policy_spec()
@@ -54,3 +52,35 @@ def own_code(
         return [Finding("problem", text, diagnose(error, source))]
     found = [Finding("warning", warning) for warning in dict.fromkeys(warnings)]
     return found or [Finding("ok", "The agent acts, learns and can be saved with your own code.")]
+
+
+def warm_start(
+    load: Callable[..., Algorithm], config: WorkerConfig, task: Task, players: list[GuardedEnv]
+) -> list[Finding]:
+    from rlnb.algorithms.factory import make_learner
+    from rlnb.algorithms.warm_start import WarmStart
+
+    assert config.start_from
+    warnings: list[str] = []
+    text = "The run cannot begin with its start_from."
+    try:
+        make = partial(make_learner, load(lambda code: load_code(code, "algorithm", "learner")))
+        source = load_code(config.start_from, "start_from", "learner")
+        learner = WarmStart(make, replace(task, steps=1, warn=warnings.append), source)
+        if learner.is_being_taught():
+            _collector(config, players).collect(learner.policy_spec(), _STEPS, taught=True)
+        else:
+            learner.logged_steps()
+    except Failed as failed:
+        return [Finding("problem", text, failed.failure)]
+    except Exception as error:
+        return [Finding("problem", text, diagnose(error, "settings"))]
+    found = [Finding("warning", warning) for warning in warnings]
+    return found or [Finding("ok", f"start_from fits: {config.start_from.name}.")]
+
+
+def _collector(config: WorkerConfig, players: list[GuardedEnv]) -> Collector:
+    copies = {player.index: 0 for player in players}
+    collector = Collector(config, copies, "check", players[0]._activity, lambda _: None)
+    collector.players = players
+    return collector

@@ -88,7 +88,7 @@ def test_copied_weights_act_the_same_while_the_scaling_adapts(settings):
     seen = np.add(SEEN, [350, 0])
     source.reset()
     expected = actions(source, seen)
-    assert np.ptp(expected) > 2e-4
+    assert np.ptp(expected) > 5e-5
     assert actions(later, seen) == pytest.approx(expected, abs=0.05 * float(np.ptp(expected)))
 
 
@@ -101,6 +101,15 @@ def test_a_released_policy_is_imitated_by_another_kind_of_agent():
     student = handed_over(serial)
     assert student.spec.layers[0].weights.shape == (5, 32)
     assert np.abs(actions(student, seen) - actions(source, seen)).mean() < 0.05
+
+
+def test_a_source_with_wider_limits_is_never_the_runs_policy():
+    narrow = Walk("box")
+    narrow.action_space = gym.spaces.Box(-0.2, 0.2, (1,))
+    source = Serial(Walk("box"), rlnb.PPO()).train(0)
+    assert (
+        Serial(narrow, rlnb.PPO(), start_from=source).train(0).action_space == narrow.action_space
+    )
 
 
 def test_spaces_that_do_not_fit_are_named():

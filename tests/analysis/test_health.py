@@ -32,10 +32,12 @@ def learning(done):
     return -50 - 450 * np.exp(-15 * done)
 
 
-def written(path, policy, unit=1, reward=learning, noise=20, gamma=0.99, more=(), **changes):
+def written(
+    path, policy, unit=1, reward=learning, noise=20, gamma=0.99, more=(), start=None, **changes
+):
     """A run of 300 episodes. A change is a column's value, or a function of the share done."""
     algorithm = {"name": "ppo", "gamma": gamma, "learning_rate": 1e-3, "log_std_init": -0.5}
-    run = WrittenRun(path, algorithm=algorithm, steps=30_000)
+    run = WrittenRun(path, algorithm=algorithm, steps=30_000, start_from=start)
     run.store.policy_path("last").write_bytes(policy)
 
     def add(table, row, done=1):
@@ -127,6 +129,22 @@ def test_a_healthy_run_has_no_findings(tmp_path, policy, name):
     health = written(tmp_path / "run", policy, **HEALTHY[name]).end().health()
     assert health.findings == []
     assert repr(health).startswith("No findings. The reward has gone from")
+
+
+def test_a_warm_start_need_not_rise_but_must_not_fall(tmp_path, policy):
+    def kinds(name, reward):
+        run = written(tmp_path / name, policy, reward=reward, noise=0, start={"name": "pi"})
+        return [each.kind for each in run.end().health().findings]
+
+    assert kinds("level", lambda done: -50) == []
+    assert kinds("falling", lambda done: -50 - 400 * (done > 0.3)) == ["forgot"]
+
+
+def test_a_harder_stage_is_no_forgetting(tmp_path, policy):
+    run = written(tmp_path / "run", policy, reward=lambda d: learning(d) - 400 * (d >= 0.5))
+    assert run.run.health().findings[0].kind == "forgot"
+    run.tables.add("stages", {"step": 15_000, "repair": False})
+    assert run.end().health().findings == []
 
 
 def test_a_live_run_is_given_time_and_is_never_unfinished(tmp_path, policy):

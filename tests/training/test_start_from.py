@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.runs import QUICK_SAC, failing, start, train, weights
+from support.serial import Serial
 from support.tasks import Walk
 
 import rlnb
+from rlnb.config.start import pack_start
 
 BOX = {"env_kwargs": {"actions": "box"}}
+FEW_STEPS = rlnb.When("step", above=100)
 SEEN = np.array([[-1.0, 1], [0.2, 3], [1, 5]])
 
 
@@ -39,6 +42,7 @@ def test_a_run_gives_its_policy_and_critic_and_is_left_alone(tmp_path):
         source.policy().predict(SEEN)[0], abs=1e-4
     )
     assert run.critic()(SEEN) == pytest.approx(source.critic()(SEEN), rel=0.3)
+    assert len({pack_start("start_from", source).holds["digest"] for _ in range(3)}) == 1
     assert files == {path: path.read_bytes() for path in source.folder.rglob("*.safetensors")}
 
 
@@ -61,3 +65,21 @@ def test_no_steps_learn_from_data_alone(tmp_path):
 def test_a_controller_that_fails_is_named(tmp_path):
     error = failing(tmp_path, Walk, start_from=lambda observation: [np.nan], workers=1, **BOX)
     assert "in start_from (<lambda>), the controller returned [nan]" in str(error)
+    with pytest.warns(RuntimeWarning, match="starts again"):
+        mended = error.run.resume(64, start_from=lambda observation: [0.5], workers=0, show=False)
+    assert mended.state == "finished"
+
+
+def test_check_tries_it():
+    data = rlnb.Dataset.from_table(pd.DataFrame({"x": [1, 2], "u": 0}), ["x"], ["u"])
+    for source, cause in [(lambda _: 1 / 0, "ZeroDivisionError"), (data, "1 numbers")]:
+        (problem,) = rlnb.check(Walk, "sac", start_from=source, **BOX).problems
+        assert cause in problem
+
+
+def test_a_source_with_memory_teaches_an_agent_without(tmp_path):
+    source = Serial(Walk, rlnb.PPO(memory=4)).train(0)
+    run = start(
+        tmp_path, Walk, steps=10**5, start_from=source, workers=1, stop_when=FEW_STEPS
+    ).wait()
+    assert run.episodes.q0.notna().all()

@@ -97,7 +97,7 @@ def _choice(run: Evidence, actions: Choices, name: str, index: int) -> tuple[str
 
 
 def steps_too_large(run: Evidence) -> Finding | None:
-    if run.updates.length < 4 or "learning_rate" not in run.algorithm:
+    if len(run.updates["step"]) < 4 or "learning_rate" not in run.algorithm:
         return None
     # After a collapse the policy no longer moves, so a run without progress is judged by its worst.
     kls, clips = run.updates["approx_kl"], run.updates["clip_fraction"]

@@ -44,7 +44,7 @@ class Numbers:
         self._reader = TableReader(tables, name)
         self._only = None if name == "updates" else COLUMNS[name]
         self.columns: dict[str, array[float]] = {}
-        self.length = 0
+        self.length = self.skipped = 0
 
     def refresh(self) -> None:
         if self._reader.rewound():
@@ -60,7 +60,7 @@ class Numbers:
             self.length += len(rows)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return np.array(self.columns.get(name) or np.full(self.length, np.nan))
+        return np.array(self.columns.get(name) or np.full(self.length, np.nan))[self.skipped :]
 
 
 def _keys(rows: list[dict[str, Any]]) -> list[str]:
@@ -91,6 +91,12 @@ class Evidence:
         self.settings = tables.folder.settings()
         self.is_recorded = bool(self.settings.get("recorded"))
         self.algorithm: dict[str, Any] = {} if self.is_recorded else self.settings["algorithm"]
+        # A stage has another task, so its rewards do not compare with those before it.
+        stages = read_table(tables.folder.tables, "stages")
+        self.began = max((row["step"] for row in stages if not row["repair"]), default=0)
+        for table in (self.episodes, self.updates, self.evaluations):
+            table.skipped = int(np.searchsorted(table.columns.get("step", []), self.began, "right"))
+        self.is_warm = bool(self.began or self.settings.get("start_from"))
         self.rewards, self.steps = self.episodes["reward"], self.episodes["step"]
         self.count = len(self.rewards)
 
@@ -121,7 +127,8 @@ class Evidence:
         stop = self.count if stop is None else stop
         if stop <= 0:
             return slice(0, 0)
-        first = np.searchsorted(self.steps, self.steps[stop - 1] - share * self.steps[-1], "right")
+        span = share * (self.steps[-1] - self.began)
+        first = np.searchsorted(self.steps, self.steps[stop - 1] - span, "right")
         return slice(max(0, min(int(first), stop - FEWEST)), stop)
 
     @cached_property
@@ -154,11 +161,12 @@ class Evidence:
     @property
     def is_stalled(self) -> bool:
         """An agent that began from a trained one may have had nothing left to learn."""
-        return self.can_judge and not self.has_progressed and not self.settings.get("start_from")
+        return self.can_judge and not self.has_progressed and not self.is_warm
 
     def recent(self, name: str) -> np.ndarray:
         """A column of `updates` over the last fifth of the run, without gaps."""
-        values = self.updates[name][-max(3, self.updates.length // 5) :]
+        values = self.updates[name]
+        values = values[-max(3, len(values) // 5) :]
         return np.extract(np.isfinite(values), values)
 
     def quantity(self, name: str, *values: float) -> str:

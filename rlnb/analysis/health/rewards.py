@@ -13,7 +13,7 @@ def no_signal(run: Evidence) -> Finding | None:
         "Reward each step for getting closer to the goal, or start some episodes near it, so that "
         "exploring shows which way is better."
     )
-    if not run.has_had_time:
+    if not run.has_had_time or run.settings.get("start_from"):
         return None
     if len(rewards) < FEWEST // 2:
         steps, spreads = run.updates["step_reward"], run.updates["step_reward_spread"]
@@ -52,6 +52,8 @@ def quitting_pays(run: Evidence) -> Finding | None:
             usual
         )
     ends_by_chance = (run.episodes["terminated"][start] == 1).mean() >= 0.7
+    if final > usual + abs(usual) / 2:  # A quick learner reaches a goal in its first episodes, too.
+        ends_by_chance &= mean(lengths[start]) < 0.4 * longest
     if not (baseline < share - 0.25 if baseline >= 0 else ends_badly or ends_by_chance):
         return None
     others = f", against {baseline:.0%} under the baseline" if baseline >= 0 else ""
@@ -98,11 +100,14 @@ def forgot(run: Evidence) -> Finding | None:
     while (part := run.last(0.1, (part.start + part.stop) // 2)).start > 0:
         best = max(best, part, key=lambda each: mean(run.rewards[each]))
     first, then, last = run.rewards[run.start], run.rewards[best], run.rewards[now]
-    drop = mean(then) - mean(last)
-    if min(lead(then, first), lead(then, last)) < SURE + 1 or drop < 0.4 * (
-        mean(then) - mean(first)
-    ):
-        return None
+    drop, fall = mean(then) - mean(last), mean(first) - mean(last)
+    has_risen = min(lead(then, first), lead(then, last)) >= SURE + 1
+    if not (has_risen and drop >= 0.4 * (mean(then) - mean(first))):
+        # A warm start has no rise to measure the fall by.
+        is_far = fall > max(abs(mean(first)) / 2, 3 * np.nanstd(first))
+        if not (run.is_warm and is_far and lead(first, last) >= SURE + 1):
+            return None
+        then, best = first, run.start
     return Finding(
         "forgot",
         f"The reward reached {figure(mean(then))} around step {mean(run.steps[best]):,.0f}, and "
