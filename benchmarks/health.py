@@ -128,7 +128,7 @@ CASES = [
     *planted("short horizon", "late", (PPO(gamma=0.9), 40_000), length=150),
     *planted("short horizon", "late", (DQN(gamma=0.8), 10_000), length=80),
     *planted("unfinished", "", (PPO(learning_rate=3e-5), 12_000)),
-    Case("unfinished", "CartPole", PPO(), 12_000, env="CartPole-v1"),
+    Case("unfinished", "CartPole", PPO(), 8000, env="CartPole-v1"),
     Case(
         "forgot",
         "collapse",

@@ -379,6 +379,7 @@ class Continuous(OffPolicy):
     action_spaces = (spaces.Box,)
 
     critic_hidden: tuple[int, ...] | str | None = "auto"
+    tau: float = 0.02
     random_episodes: int | None = setting(
         default=None,
         check=optional(count_or_zero),
@@ -436,7 +437,6 @@ class SAC(Continuous):
     _learner = "rlnb.algorithms.sac:SACLearner"
 
     batch_size: int = 128
-    tau: float = 0.02
     policy_delay: int = setting(
         default=2, check=count, help="Critic updates for each actor update.", formerly=1
     )
