@@ -5,9 +5,10 @@ from typing import Any
 import torch
 
 from rlnb.algorithms.core import Task
+from rlnb.algorithms.fit import check_fit
 from rlnb.algorithms.gradients import gradients_for
 from rlnb.algorithms.learner import BaseLearner
-from rlnb.algorithms.settings import Algorithm, built_in_learner, check_fit
+from rlnb.algorithms.settings import Algorithm, built_in_learner
 from rlnb.policy.spaces import Unfit
 
 

@@ -17,11 +17,12 @@ from rlnb.algorithms import loss_checks
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays, Diverged, Replay, Sequences, Task
 from rlnb.algorithms.fields import not_negative
+from rlnb.algorithms.fit import layout_for, masked_counts
 from rlnb.algorithms.memory import Memory
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.optimizer import Module, Optimizer, Target
-from rlnb.algorithms.settings import Algorithm, critic_rate, layout_for, masked_counts
+from rlnb.algorithms.settings import Algorithm, critic_rate
 from rlnb.algorithms.state import SavedState, to_array
 from rlnb.policy import encoders, layers, torch_layers
 from rlnb.policy.actions import actions_of

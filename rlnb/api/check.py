@@ -15,8 +15,9 @@ import numpy as np
 from rlnb._util.memory import process_memory
 from rlnb._util.wording import listing
 from rlnb.algorithms.core import Task
+from rlnb.algorithms.fit import check_fit, layout_for, masked_counts
 from rlnb.algorithms.replay import ReplayBuffer
-from rlnb.algorithms.settings import Algorithm, OffPolicy, check_fit, layout_for, masked_counts
+from rlnb.algorithms.settings import Algorithm, OffPolicy
 from rlnb.config.algorithm import as_algorithm
 from rlnb.config.limits import check_memory
 from rlnb.config.run import RunConfig, new_config

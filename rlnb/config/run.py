@@ -14,7 +14,8 @@ from rlnb._util.other_names import ours_for
 from rlnb._util.processes import user_paths
 from rlnb._util.version import VERSION
 from rlnb._util.wording import listing
-from rlnb.algorithms.settings import ALGORITHMS, check_fit
+from rlnb.algorithms.fit import check_fit
+from rlnb.algorithms.settings import ALGORITHMS
 from rlnb.config.algorithm import AlgorithmConfig, as_algorithm
 from rlnb.config.cluster import Cluster, Dask, cluster_to_json
 from rlnb.config.env import check_env_kwargs, check_eval_env_kwargs, registrations_for

@@ -8,7 +8,7 @@ import ipywidgets
 
 from rlnb import envs
 from rlnb._util.wording import suggest
-from rlnb.algorithms.settings import serving
+from rlnb.algorithms.fit import serving
 from rlnb.api.check import ask_for_spaces, check
 from rlnb.config.env import check_wrappers, pack_env
 from rlnb.designer import form

@@ -18,7 +18,8 @@ from rlnb._util import arguments
 from rlnb._util.child import in_thread
 from rlnb._util.wording import suggest
 from rlnb.algorithms.fields import declared
-from rlnb.algorithms.settings import Algorithm, OffPolicy, check_fit
+from rlnb.algorithms.fit import check_fit
+from rlnb.algorithms.settings import Algorithm, OffPolicy
 from rlnb.api.check import ask_for_spaces
 from rlnb.api.launch import free_slots
 from rlnb.config.algorithm import as_algorithm

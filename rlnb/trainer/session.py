@@ -14,7 +14,7 @@ from importlib import import_module
 from rlnb._util.memory import WIDE, process_memory, return_freed_blocks
 from rlnb._util.processes import import_from
 from rlnb.algorithms.core import Diverged, Learner, Task
-from rlnb.algorithms.settings import layout_for
+from rlnb.algorithms.fit import layout_for
 from rlnb.config.limits import check_memory
 from rlnb.config.run import RunConfig
 from rlnb.policy.spaces import Unfit, build

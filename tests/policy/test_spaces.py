@@ -12,7 +12,8 @@ from support.serial import Serial
 from support.strategies import actions, observations
 
 import rlnb
-from rlnb.algorithms.settings import ALGORITHMS, serving
+from rlnb.algorithms.fit import serving
+from rlnb.algorithms.settings import ALGORITHMS
 from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import build, describe
 from rlnb.worker import agreement
