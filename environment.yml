@@ -22,6 +22,7 @@ dependencies:
   - pygame
   - safetensors
   - scipy
+  - threadpoolctl
   - tqdm
   - pip
   - pip:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from rlnb.policy.observations import Layout
 from rlnb.policy.reading import leaves, nested
 from rlnb.policy.spaces import ABSURD, Space, Unfit
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+Table = Any  # a pandas DataFrame; workers import this module, and load no pandas
 _SLACK = 1e-4  # of an action's range; a log's rounding may pass a limit by this much
 
 
@@ -44,7 +42,7 @@ class Dataset:
     @classmethod
     def from_table(
         cls,
-        frame: "pd.DataFrame",
+        frame: Table,
         observations: Sequence[Hashable],
         actions: Sequence[Hashable],
         reward: Hashable | None = None,
@@ -135,11 +133,11 @@ def _names(names: Any) -> list[Hashable]:
     return [names] if isinstance(names, str | int) else list(names)
 
 
-def _column(frame: "pd.DataFrame", name: Any) -> "pd.Series[Any]":
+def _column(frame: Table, name: Any) -> Any:
     if (count := list(frame.columns).count(name)) != 1:
         hint = "Rename one." if count else suggest(str(name), list(map(str, frame.columns)))
         raise ValueError(f"The table has {count or 'no'} columns named {name!r}. {hint}")
-    column: pd.Series[Any] = frame[name]
+    column = frame[name]
     if (missing := column.isna().to_numpy()).any():
         raise ValueError(
             f"Column {name!r} has no value in row {frame.index[missing][0]} ({missing.sum():,} "
@@ -149,17 +147,21 @@ def _column(frame: "pd.DataFrame", name: Any) -> "pd.Series[Any]":
     return column
 
 
-def _numbers(frame: "pd.DataFrame", names: Any) -> np.ndarray:
-    import pandas as pd
+def _number(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError):
+        return math.nan
 
+
+def _numbers(frame: Table, names: Any) -> np.ndarray:
     if not (names := _names(names)):
         raise ValueError("Name at least one column for observations, and one for actions.")
     columns = []
     for name in names:
         given = _column(frame, name)
-        columns.append(values := pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=0))
-        is_text = pd.to_numeric(given, errors="coerce").isna().to_numpy()
-        if (bad := is_text | ~(np.abs(values) <= ABSURD)).any():
+        columns.append(values := np.array(list(map(_number, given)), float))
+        if (bad := ~(np.abs(values) <= ABSURD)).any():
             raise ValueError(
                 f"Column {name!r} has {given[bad].tolist()[0]!r} in row {frame.index[bad][0]}, "
                 "where a finite number is needed. Mend it; for decimal commas, read the file with "
