@@ -3,8 +3,8 @@
 OMP_NUM_THREADS=1 python benchmarks/features.py [ROW ...] [--seeds 0 1 2] [--only control]
 
 Training runs in this process, and the times are CPU seconds. Each result is appended to
-features.jsonl as it comes, and the table has the medians of all that the file holds. "maze" needs
-gymnasium-robotics, and the peer of "cartpole" needs sb3-contrib.
+results/features.jsonl as it comes, and the table has the medians of all that the file holds. "maze"
+needs gymnasium-robotics, and the peer of "cartpole" needs sb3-contrib.
 """
 
 import argparse
@@ -57,16 +57,18 @@ def maze():
 
 
 HINDSIGHT = {"hindsight": True}
+# The buffer fills with 30,000 random steps, about four of which pay, before learning starts.
+CLIFF = partial(Cliff, 12), rlnb.DQN(exploration_final_eps=1, learning_starts=30_000, batch_size=32)
 ROWS = {
     "cartpole": Row(partial(only, "CartPole-v1", 0, 2), rlnb.PPO(), {"memory": 64}, 60_000, 475),
     "pendulum": Row(partial(only, "Pendulum-v1", 0, 1), rlnb.SAC(), {"memory": 64}, 6_000, -200),
     "cue": Row(Cue, rlnb.PPO(), {"memory": 64}, 30_000, 0.95),
     "taxi": Row("Taxi-v4", rlnb.PPO(), {"masks": True}, 100_000, 7),
     "taxi-dqn": Row("Taxi-v4", rlnb.DQN(), {"masks": True}, 30_000, 7),
-    "gearbox": Row(Gearbox, rlnb.PPO(), {}, 100_000, 0.9, "success"),
+    "gearbox": Row(Gearbox, rlnb.PPO(), {}, 200_000, 0.9, "success"),
     "bits": Row(Bits, rlnb.DQN(), HINDSIGHT, 25_000, 0.9, "success"),
     "maze": Row(maze, rlnb.SAC(), HINDSIGHT, 15_000, 0.9, "success"),
-    "cliff": Row(Cliff, rlnb.DQN(exploration_final_eps=1), {"prioritized": True}, 30_000, 1),
+    "cliff": Row(*CLIFF, {"prioritized": True}, 55_000, 1),
 }
 
 
@@ -88,8 +90,8 @@ def ours(row, seed, with_feature):
         fragment = training.collect()
         learner.observe_steps(fragment.experience)
         values = [e.statistics.get(row.column, e.reward) for *_, e in fragment.episodes]
-        if row.env is Cliff:  # Its steps stay random, so both agents meet the same rare rewards.
-            values = rlnb.evaluate(training.train(0), Cliff, 1).reward
+        if row.env is CLIFF[0]:  # Its steps stay random, so both agents meet the same rare rewards.
+            values = rlnb.evaluate(training.train(0), row.env, 1).reward
         episodes += [(value, learner.steps, time.process_time() - began) for value in values]
         learner.learn_from(fragment.experience)
         learner.finish_learning()
@@ -158,8 +160,9 @@ def main():
     parser.add_argument("rows", nargs="*", default=[*ROWS, "cost"], help=", ".join([*ROWS, "cost"]))
     parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
     parser.add_argument("--only", choices=["feature", "control", "peer"])
-    parser.add_argument("--results", type=Path, default=Path("features.jsonl"))
+    parser.add_argument("--results", type=Path, default=Path("results/features.jsonl"))
     arguments = parser.parse_args()
+    arguments.results.parent.mkdir(exist_ok=True)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     if "cost" in arguments.rows:
