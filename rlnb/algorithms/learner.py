@@ -48,6 +48,7 @@ class BaseLearner(Generic[Settings]):
     # How `warm_start.py` holds a policy back: by adding to a loss's gradient, or by smaller steps.
     _after_gradient: Callable[[str, Batch], None] | None = None
     _actor_pace = 1.0
+    _warms_up = True  # whether it begins from nothing
     _memory_rate = 1.0  # the memory's learning rate, as a share of the settings'
     _memory_ignores: Sequence[str] = ()  # the losses that do not train the memory
 
@@ -310,6 +311,7 @@ class BaseLearner(Generic[Settings]):
 
     def _skip_warm_up(self) -> None:
         """The first policy is worth following, so no actions are random."""
+        self._warms_up = False
 
     def _fit_critic(self, lessons: Sequence[Experience], count: int) -> Iterator[None]:
         """So many updates that leave an actor as it is. Yields after each."""

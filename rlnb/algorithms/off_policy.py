@@ -35,7 +35,6 @@ class OffPolicyLearner(BaseLearner[Settings]):
     """
 
     _last_batch: Batch | None = None
-    _warms_up = True
     # The actor's loss would bend the memory towards states that the critic overrates.
     _memory_ignores = ("actor",)
 
@@ -122,9 +121,6 @@ class OffPolicyLearner(BaseLearner[Settings]):
         for batch in self._batches(count):
             self._finish_update(batch, done=("actor",))
             yield
-
-    def _skip_warm_up(self) -> None:
-        self._warms_up = False
 
     def _batches(self, count: int) -> Iterator[Batch]:
         if not self._priorities:

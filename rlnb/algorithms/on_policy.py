@@ -13,6 +13,7 @@ from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import BaseLearner, Loss
 from rlnb.algorithms.memory import ages, in_rollout, shuffled_sequences
+from rlnb.algorithms.networks import Network
 from rlnb.algorithms.returns import advantages, explained_variance
 from rlnb.algorithms.settings import OnPolicy, critic_layers
 from rlnb.policy.actions import groups
@@ -103,6 +104,8 @@ class OnPolicyLearner(BaseLearner[Settings]):
             self._normalizer.observe(experience)
         if self._recurrent:
             self._ages = ages(experience.ended, self.settings.sequence_length)
+        if self._warms_up and not self.updates and self._task.format > 1:
+            self._start_at_level(experience)
         rollout, minibatches = self._rollout(experience), self._minibatches(experience.size)
         self._explained = explained_variance(rollout["values"], rollout["returns"])
         for batch in self._batches(rollout, minibatches):
@@ -115,6 +118,18 @@ class OnPolicyLearner(BaseLearner[Settings]):
             self.finish_learning()
         if not is_first:  # it changes last: the updates had to see the one that chose the actions
             self._normalizer.observe(experience)
+
+    @torch.no_grad()
+    def _start_at_level(self, experience: Experience) -> None:
+        """Give a new critic the constant value that fits the rewards.
+
+        Under a running cost it would take dozens of rollouts to sink there. Meanwhile states that
+        it has seldom seen look better than the rest, and the actor heads for them.
+        """
+        stopping = 1 - self.settings.gamma * (~experience.terminated).mean()
+        if stopping and isinstance(critic := getattr(self, "critic", None), Network):
+            level = experience.rewards.mean() / self._normalizer.reward_scale / stopping
+            critic.layers[-1].get_parameter("matrix")[:, -1] += float(level)
 
     def _fit_critic(self, lessons: Sequence[Experience], count: int) -> Iterator[None]:
         total = sum(lesson.size for lesson in lessons)

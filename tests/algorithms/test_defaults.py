@@ -79,3 +79,16 @@ def test_a_signal_that_mostly_rests_is_not_blown_up():
         normalizer._add(part)
     normalizer._refresh()
     assert normalizer.scaling.std == pytest.approx([7, rows[:, 1].std()], rel=0.01)
+
+
+def test_a_running_cost_does_not_mislead_ppo():
+    vessel = rlnb.envs.ODEEnv(
+        lambda t, level, pump: (pump - level) / 10,
+        initial_state=lambda rng: [rng.uniform(0.5, 1.4)],
+        action_limits=[(0, 0.5)],
+        sample_time=2,
+        substeps=1,
+        max_steps=40,
+        reward=lambda t, level, pump: -1 - abs(level[0] - 1),
+    )
+    assert Serial(vessel, rlnb.PPO(), 8).train(6)([0.3])[0] > 0.3
