@@ -40,8 +40,12 @@ bench: $(BIN)/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/frames.py --training
 
 bench-learning: $(BIN)/.installed
-	$(BIN)/pip install -q -c constraints.txt box2d mujoco imageio
+	$(BIN)/pip install -q -c constraints.txt box2d mujoco imageio gymnasium-robotics sb3-contrib
 	$(BIN)/python benchmarks/learning.py
+	$(BIN)/python benchmarks/few_steps.py curves
+	$(BIN)/python benchmarks/starting.py
+	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/health.py results/health 1 2
 	$(BIN)/python benchmarks/tuning.py
 
 soak: $(BIN)/.installed
