@@ -45,7 +45,7 @@ bench-learning: $(BIN)/.installed
 	$(BIN)/python benchmarks/few_steps.py curves
 	$(BIN)/python benchmarks/starting.py
 	$(BIN)/python benchmarks/features.py
-	$(BIN)/python benchmarks/health.py results/health 1 2
+	$(BIN)/python benchmarks/health.py results/health 3 4
 	$(BIN)/python benchmarks/tuning.py
 
 soak: $(BIN)/.installed

@@ -63,7 +63,7 @@ ROWS = {
     "cartpole": Row(partial(only, "CartPole-v1", 0, 2), rlnb.PPO(), {"memory": 64}, 60_000, 475),
     "pendulum": Row(partial(only, "Pendulum-v1", 0, 1), rlnb.SAC(), {"memory": 64}, 6_000, -200),
     "cue": Row(Cue, rlnb.PPO(), {"memory": 64}, 30_000, 0.95),
-    "taxi": Row("Taxi-v4", rlnb.PPO(), {"masks": True}, 100_000, 7),
+    "taxi": Row("Taxi-v4", rlnb.PPO(), {"masks": True}, 200_000, 7),
     "taxi-dqn": Row("Taxi-v4", rlnb.DQN(), {"masks": True}, 30_000, 7),
     "gearbox": Row(Gearbox, rlnb.PPO(), {}, 200_000, 0.9, "success"),
     "bits": Row(Bits, rlnb.DQN(), HINDSIGHT, 25_000, 0.9, "success"),

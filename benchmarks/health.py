@@ -70,7 +70,7 @@ class Servo(gym.Env):
             case "needle":
                 return float(self.t == self.length and abs(self.x - 3) < 0.02), False
             case "weak actuator":
-                return -abs(self.x - 40), False
+                return -abs(self.x - 13), False
             case "costly action":
                 return -0.02 * abs(self.x) - abs(u + 1), False
             case "trip":
@@ -112,11 +112,11 @@ CASES = [
     *planted("no progress", "drowned", dqn),
     *planted("no signal", "constant reward", ppo, td3),
     *planted("no signal", "needle", dqn),
-    *planted("stuck action", "weak actuator", ppo, td3, dqn),
+    *planted("stuck action", "weak actuator", (PPO(), 40_000), (td3[0], 6000), (DQN(), 16_000)),
     *planted("stuck action", "costly action", sac),
-    *planted("stuck action", "wide range", sac, (PPO(), 50_000)),
+    *planted("stuck action", "wide range", (sac[0], 12_000), (PPO(), 50_000)),
     *planted("quitting pays", "trip", ppo, sac, dqn),
-    *planted("steps too large", "", (PPO(learning_rate=0.03), 16_000)),
+    *planted("steps too large", "", (PPO(learning_rate=0.1), 16_000)),
     *planted("steps too large", "", (PPO(learning_rate=0.01, clip_range=5), 16_000), discrete=True),
     *planted("blind critic", "", (PPO(critic_learning_rate=1e-8), 16_000)),
     *planted("blind critic", "", (SAC(**SMALL, critic_learning_rate=1e-8), 4000)),

@@ -126,6 +126,7 @@ def test_a_function_gives_the_learning_rate_for_the_share_that_is_left():
 def test_the_critic_has_its_own_learning_rate_and_layers(own):
     algorithm = rlnb.A2C(critic_learning_rate=own, critic_hidden=(5,), hidden=(3, 3))
     training = Serial(Walk, algorithm)
+    training.learner._skip_warm_up()
     networks = training.learner._optimizers
     before = {name: each.values.clone() for name, each in networks.items()}
     training.train(1)

@@ -71,24 +71,24 @@ def test_each_copy_has_its_own_controller_which_is_reset_and_gets_noise():
     assert (played.actions - advice).std() == pytest.approx(0.1, abs=0.02)
 
 
-class InKelvin(Walk):
+class Shifted(Walk):
     observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
 
     def observe(self):
-        return np.array([350 + self.x, self.t])
+        return np.array([5 + self.x, self.t])
 
 
 @pytest.mark.parametrize("settings", [{}, {"normalize": False}, {"memory": 8}])
 def test_copied_weights_act_the_same_while_the_scaling_adapts(settings):
-    source = Serial(InKelvin, rlnb.PPO(n_steps=32, **settings), env_kwargs=BOX).train(3)
+    source = Serial(Shifted, rlnb.PPO(n_steps=32, **settings), env_kwargs=BOX).train(3)
     still = rlnb.PPO(learning_rate=1e-12, memory=settings.get("memory"))
-    serial = Serial(InKelvin, still, env_kwargs=BOX, start_from=source, seed=1)
+    serial = Serial(Shifted, still, env_kwargs=BOX, start_from=source, seed=1)
     first, later = handed_over(serial), serial.train(4)
     assert (first.spec.scaling.std != later.spec.scaling.std).all()
-    seen = np.add(SEEN, [350, 0])
+    seen = np.add(SEEN, [5, 0])
     source.reset()
     expected = actions(source, seen)
-    assert np.ptp(expected) > 5e-5
+    assert np.ptp(expected) > 1e-3
     assert actions(later, seen) == pytest.approx(expected, abs=0.05 * float(np.ptp(expected)))
 
 

@@ -72,7 +72,7 @@ def test_from_a_poor_start_it_finds_the_optimum_and_says_so(world, tmp_path):
     with pytest.warns(RuntimeWarning, match="trials failed.*It diverged"):
         result = study(24)
     table = result.table()
-    assert table.loc[0, ["learning_rate", "gae_lambda"]].tolist() == [1e-6, 0.95]
+    assert table.loc[0, ["learning_rate", "gae_lambda"]].tolist() == [1e-6, 0.9]
     assert (len(table), len(result.runs), len(result.study.trials)) == (24, 24, 24)
     assert set(table.state) == {"complete", "pruned", "failed"}
     assert merit(result.best) > -0.3

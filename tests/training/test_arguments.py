@@ -137,4 +137,4 @@ def test_defaults_are_resolved():
     assert (config.steps, config.n_envs) == (1_000_000, 11)
     assert config.seed != new_config(Walk, "ppo", {}).seed
     assert new_config(Walk, "ppo", {"n_envs": 1}).workers == 1
-    assert repr(rlnb.TD3(hidden=[8], tau=0.005)) == "TD3(hidden=(8,))"
+    assert repr(rlnb.TD3(hidden=[8], tau=0.02)) == "TD3(hidden=(8,))"
