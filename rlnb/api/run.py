@@ -1,5 +1,6 @@
 """`Run`: a run folder as seen from a notebook, a script or a terminal."""
 
+import inspect
 import time
 import warnings
 from collections.abc import Callable, Generator, Sequence
@@ -370,14 +371,14 @@ class Run:
     def _warn(self, note: str) -> None:
         if note and note not in self._warned:
             self._warned.add(note)
-            warnings.warn(note, RuntimeWarning, stacklevel=4)
+            _warn_the_user(note)
 
     def _ended_well(self) -> bool:
         """Whether a wait is over. Raises for a failure, and passes on prints and warnings."""
         status = self._control.status()
         for line in self._output.read(final=status.state in ENDED):
             if line.is_warning:
-                warnings.warn(line.text, RuntimeWarning, stacklevel=3)
+                _warn_the_user(line.text)
             else:
                 print(line.text)
         for topic, note in status.notes.items():
@@ -462,3 +463,11 @@ def _train_here(run: Run, show: Callable[[], object]) -> None:
         raise TrainingError(run).with_traceback(cause.__traceback__)
     if cause:
         raise cause
+
+
+def _warn_the_user(text: str) -> None:
+    """Warn with the user's own line as the place, however deep in rlnb the call is."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("rlnb."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, RuntimeWarning, stacklevel=level)

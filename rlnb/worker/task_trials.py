@@ -28,7 +28,8 @@ def early_endings(gamma: float, players: list[GuardedEnv]) -> list[Finding]:
         return []
     before = np.concatenate([rewards[:-1] for rewards in early])
     usual, final = before.mean(), np.mean([rewards[-1] for rewards in early])
-    ahead = min(longest - np.mean(list(map(len, early))), 1 / (1 - gamma or 1e-9))
+    # An agent looks past a time limit, as far as gamma lets it.
+    ahead = 1 / (1 - gamma) if gamma < 1 else longest - np.mean(list(map(len, early)))
     # Where the end is a goal, it is right to hurry. A goal's last step is no worse than the others,
     # and random actions seldom reach it.
     by_chance = [ended for _, ended in plays[0].episodes]

@@ -136,7 +136,7 @@ def blind_critic(run: Evidence) -> Finding | None:
         advice = "Start a new run with normalize=True, so that the reward's units do not matter."
     elif run.algorithm.get("critic_learning_rate") not in (None, "auto"):
         advice = "Leave critic_learning_rate out, or bring it closer to the actor's."
-    elif isinstance(rate := run.algorithm["learning_rate"], float) and rate < 1e-4:
+    elif isinstance(rate := run.algorithm.get("learning_rate"), float) and rate < 1e-4:
         advice = f"Raise learning_rate from {rate:g}, at which a critic takes very long."
     elif gap > size:
         advice = (

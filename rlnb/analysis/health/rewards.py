@@ -58,7 +58,9 @@ def quitting_pays(run: Evidence) -> Finding | None:
         return None
     others = f", against {baseline:.0%} under the baseline" if baseline >= 0 else ""
     cost = -mean(run.rewards[start]) / mean(lengths[start])
-    penalty = float(f"{-2 * abs(cost) * min(longest, _horizon(run)):.1g}")
+    # An agent looks past a time limit, as far as gamma lets it.
+    ahead = horizon if (horizon := _horizon(run)) < math.inf else longest
+    penalty = float(f"{-2 * abs(cost) * ahead:.1g}")
     return Finding(
         "quitting pays",
         f"Rewards are negative, so an episode that ends early loses less. {share:.0%} of the "
