@@ -67,23 +67,29 @@ def rows():
     figures = f"{used:.0f} learned from; the workers' own speeds add up to {apart:.0f}"
     yield "async PPO, 4 workers, one 5 times slower", figures, f"{used / apart:.0%}"
 
-    for wait in (0.001, 0.002, 0.004):
-        yield async_sac(wait)
+    many = ppo_speed(64, 4, wait=0.01)
+    share = f"{many / (64 * alone):.0%} of 64 times one"
+    yield "PPO, 10 ms of waiting a step", f"64 workers {many:,.0f}", share
+
+    yield overlap("sync", 8, 0.01)
+    yield overlap("async", 2, 0.002)
 
 
-def async_sac(wait):
-    agent = rlnb.SAC(learning_starts=0)
-    options = {"steps": 4000, "workers": 2, "env_kwargs": {"env": "Pendulum-v1", "wait": wait}}
-    with trained(Slow, agent, seed=0, **options) as run:
-        status = run._control.status()
-        collecting, learning = status.collect_seconds, status.learn_seconds
-    with trained(Slow, agent, seed=0, mode="async", **options) as run:
-        both = run._control.status().time
-    figures = (
-        f"{both:.1f} s; in sync mode collecting takes {collecting:.1f} s, learning {learning:.1f} s"
-    )
-    name = f"async SAC, 2 workers, {wait * 1000:g} ms of waiting a step"
-    return name, figures, f"{both / max(collecting, learning):.2f}x the longer"
+def overlap(mode, workers, wait):
+    """Against SAC that only collects, and SAC that has a quick environment and only learns."""
+
+    def speed(agent, wait):
+        slow = {"env": "Pendulum-v1", "wait": wait}
+        options = {"workers": workers, "mode": mode, "env_kwargs": slow, "seed": 0}
+        with trained(Slow, agent, steps=6000, **options) as run:
+            status = run._control.status()
+            return steady_speed(run, after=2000), status.steps / status.learn_seconds
+
+    collecting = speed(rlnb.SAC(learning_starts=0, updates_per_step=0.01), wait)[0]
+    learning, both = speed(agent := rlnb.SAC(learning_starts=0), 0)[1], speed(agent, wait)[0]
+    name = f"{mode} SAC, {workers} workers, {wait * 1000:g} ms of waiting a step"
+    figures = f"{both:.0f}; collecting alone {collecting:.0f}, learning alone {learning:.0f}"
+    return name, figures, f"{min(collecting, learning) / both:.2f}x the time of the slower"
 
 
 if __name__ == "__main__":

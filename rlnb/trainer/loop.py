@@ -15,7 +15,7 @@ from rlnb.store.tables import TableWriter
 from rlnb.trainer.checkpointing import SAVED_STATUS, Checkpointer
 from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat
-from rlnb.trainer.pool import Delivery, Pool
+from rlnb.trainer.pool import Delivery, Pool, Published
 from rlnb.trainer.signs import InputSigns, StepSigns
 
 _UPDATE_ROW_STEPS = 250  # the least between two rows of `updates`
@@ -41,6 +41,10 @@ class Loop:
         self._status = heartbeat.status
         self._is_async = config.mode == "async"
         self._length = steps_per_round(learner.settings)
+        # Replay does not mind a policy that is one round old, so workers need not wait for it.
+        self._lags = not (self._is_async or isinstance(learner.settings, OnPolicy))
+        self._lagging: Published | None = None  # the policy for the next round
+        self._next_episodes = list(pool.episodes)  # as of the rounds that are in the tables
         self._waiting: list[tuple[int, Experience]] = []  # by version, for a rollout to fill up
         self._behind = False  # whether the learner has some of the last round left to do
         self._used = self._discarded = self._lag = 0  # since the last row of `updates`
@@ -89,7 +93,7 @@ class Loop:
                 "tables": self._tables.marks(),
                 "ledger": self._log.state(),
                 "spaces": self._pool.spaces,
-                "next_episodes": list(self._pool.episodes),
+                "next_episodes": self._next_episodes,
             }
             self._checkpointer.save(self._learner, values)
             status.checkpoint_step = status.steps
@@ -137,20 +141,24 @@ class Loop:
 
     def _round(self) -> None:
         status, before = self._status, self._status.steps
-        if not self._config.workers:  # Nobody collects meanwhile.
-            self._finish_learning()
-        collect = self._pool.next if self._is_async else self._pool.round
-        deliveries = collect(self._length, meanwhile=self._finish_learning)
+        deliveries = self._collect()
         status.collect_seconds += (waited := self._tick())
         self._record(deliveries, waited)
         del deliveries  # Their steps have been joined into a copy, and may be large.
+        every = self._config.eval_every
+        evaluates = every and status.steps // every > before // every
+        if self._lags:
+            self._lagging = self._pool.published
+            is_last = status.steps >= self._config.steps or self._log.verdict
+            if self._config.workers and not (evaluates or is_last):
+                self._pool.start_round(self._length, self._lagging)
         if experience := self._usable():
             self._learner.learn_from(experience)
             self._pool.publish(self._learner)
             self._behind = True
         status.learn_seconds += self._tick()
         policy = self._pool.published.policy
-        if (every := self._config.eval_every) and status.steps // every > before // every:
+        if evaluates:
             most = max(_LEAST_EVALUATION_STEPS, 2 * self._log.longest)
             results = self._pool.evaluate(self._config.eval_episodes, most)
             self._log.add_evaluation(results, policy)
@@ -161,6 +169,15 @@ class Loop:
             self.checkpoint()
         self._tick()
         self._measure_speed()
+
+    def _collect(self) -> list[Delivery]:
+        if self._is_async:
+            return self._pool.next(self._length, meanwhile=self._finish_learning)
+        if not self._config.workers:  # Nobody collects meanwhile.
+            self._finish_learning()
+        self._pool.start_round(self._length, self._lagging or self._pool.published)
+        self._finish_learning()
+        return self._pool.finish_round()
 
     def _finish_learning(self) -> None:
         """The end of the last round's learning, which the workers need not wait for."""
@@ -175,6 +192,7 @@ class Loop:
         experience = side_by_side([delivery.fragment.experience for delivery in deliveries])
         estimate, policy = self._learner.estimate_returns, self._pool.published.policy
         self._log.add_episodes(deliveries, experience, seconds, estimate, policy)
+        self._next_episodes = list(self._pool.episodes)
         self._learner.observe_steps(experience)
         self._step_signs.see(experience)
         self._input_signs.see(experience)

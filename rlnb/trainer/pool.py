@@ -90,8 +90,8 @@ class _Slot:
             )
             raise Failed(failure)
 
-    def collect(self, steps: int) -> Delivery:
-        published = self._pool.published  # the newest, now that the worker is free
+    def collect(self, steps: int, published: Published | None = None) -> Delivery:
+        published = published or self._pool.published  # the newest, now that the worker is free
         began = awake()
         fragment: Fragment = self._retry("collect", published.collecting, steps, published.taught)
         for index, episode in zip(self.env_indices, fragment.next_episodes, strict=True):
@@ -186,10 +186,14 @@ class Pool:
         self.spaces = spaces
         self._all([slot.thread.submit(slot.agree) for slot in self._slots])
 
-    def round(self, steps: int, meanwhile: Callable[[], None]) -> list[Delivery]:
-        """A fragment from every worker."""
-        orders = [slot.thread.submit(slot.collect, steps) for slot in self._slots]
-        meanwhile()
+    def start_round(self, steps: int, published: Published) -> None:
+        """Have every worker collect a fragment, unless they are at it already."""
+        self._orders = self._orders or [
+            slot.thread.submit(slot.collect, steps, published) for slot in self._slots
+        ]
+
+    def finish_round(self) -> list[Delivery]:
+        orders, self._orders = self._orders, []
         return self._all(orders)
 
     def next(self, steps: int, meanwhile: Callable[[], None]) -> list[Delivery]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from support.forked import fresh_trainers
-from support.runs import start, train, weights
+from support.runs import start, train, until, weights
 from support.tasks import Lopsided, Picture, TwoAnswers, Walk, action_space_for, right_share
 
 import rlnb
@@ -38,7 +38,7 @@ def test_known_answers(tmp_path, name, mode):
     assert played.query("not endless").reward.mean() > 0.93  # ignoring the cue gives 0.5 at best
 
     updates = run.updates
-    assert (updates.lag.mean() > 0) == (mode == "async")
+    assert (updates.lag.mean() > 0) == (mode == "async" or name not in ("ppo", "a2c"))
     assert updates.learning_rate.iloc[-1] < 0.1 * algorithm.learning_rate
     if name not in ("ppo", "a2c"):
         assert (updates.updates == (updates.step - 200) // 2).all()
@@ -97,6 +97,27 @@ def test_sac_keeps_to_lopsided_limits_and_finds_the_optimum_near_them(tmp_path):
     run = train(tmp_path, Lopsided, rlnb.SAC(batch_size=64), steps=2500, workers=3)
     miss = np.abs(run.policy()([0.0]) - Lopsided.best)
     assert (miss < [0.25, 15]).all()
+
+
+def test_workers_collect_while_an_agent_with_replay_learns(tmp_path):
+    tally = tmp_path / "tally"
+
+    class Counted(Walk):
+        def step(self, action):
+            with tally.open("a") as file:
+                file.write(".")
+            return super().step(action)
+
+    class Patient(rlnb.learners.SACLearner):
+        def update_networks(self, batch):
+            if self.steps < 128:
+                until(lambda: tally.stat().st_size == self.steps + 32, "the next round", 20)
+            super().update_networks(batch)
+
+    algorithm = rlnb.SAC(learner=Patient, learning_starts=0, batch_size=8, updates_per_step=0.25)
+    run = train(tmp_path, Counted, algorithm, steps=128, env_kwargs={"actions": "box"})
+    assert run.updates.lag.tolist() == [0.75]  # only the first of four rounds has the newest policy
+    assert tally.stat().st_size == 128  # and no step of a slow simulator is wasted at the end
 
 
 def test_async_discards_what_is_too_stale(tmp_path):
