@@ -3,6 +3,7 @@
 import re
 import sys
 import tempfile
+from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
@@ -15,6 +16,6 @@ for path in sys.argv[1:]:
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
-            if "text" in output:  # a warning names its cell by a temporary file
-                output.text = re.sub(r"\S+ipykernel_\d+\S+\.py", "<cell>", output.text)
-    nbformat.write(notebook, path)
+    # A warning names its cell by a temporary file.
+    text = re.sub(r"[\w/.-]+/ipykernel_\d+/\d+\.py", "cell", nbformat.writes(notebook))
+    Path(path).write_text(text + "\n", encoding="utf-8")
