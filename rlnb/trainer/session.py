@@ -146,8 +146,8 @@ class _Session:
         tables.go_back_to(saved.get("tables", {}) | {"baseline": []})
         if starts_over:
             self._warn(
-                f"The run had no checkpoint yet, so it starts again from step 0. New rows and "
-                f"policies take the place of any from its first {status.steps:,} steps."
+                "The run had no checkpoint yet, so it starts again from step 0. New rows and "
+                "policies take the place of any that it had."
             )
         self._resources.enter_context(
             events.following(self._folder, config.tensorboard, self._warn)
