@@ -14,6 +14,7 @@ dependencies:
   - joblib
   - jupyterlab
   - matplotlib-base
+  - msgspec
   - numpy
   - optuna
   - pandas

@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,8 +10,8 @@ import numpy as np
 from rlnb._util.wording import suggest
 from rlnb.figures.panels import XAxis
 from rlnb.figures.series import Floats, GrowingArray, Indices, Series
+from rlnb.store.columns import Columns, parse_columns
 from rlnb.store.folder import ENDED, RunFolder
-from rlnb.store.rows import Row
 from rlnb.store.tables import COLUMNS, TableReader, is_of_evaluation
 
 if TYPE_CHECKING:
@@ -48,8 +47,12 @@ class Column:
         self.cells = GrowingArray()
         self.cells.extend(np.full(earlier_rows, np.nan))
 
-    def extend(self, values: list[Any]) -> None:
-        if self.holds != "numbers" or not set(map(type, values)) <= _NUMBERS:
+    def extend(self, values: list[Any] | Floats) -> None:
+        if isinstance(values, np.ndarray) and self.holds != "numbers":
+            values = [None if np.isnan(value) else value for value in values.tolist()]
+        if isinstance(values, list) and (
+            self.holds != "numbers" or {*map(type, values)} - _NUMBERS
+        ):
             values = [None if value is None else self._cell(value) for value in values]
         self.cells.extend(_drawable(values))
 
@@ -85,7 +88,7 @@ class Table:
     def refresh(self) -> None:
         if self.reader.rewound():
             self._clear()
-        for rows in self.reader.blocks():
+        for rows in self.reader.blocks_from(parse_columns):
             self._add(rows)
 
     def cells(self, name: str) -> Floats:
@@ -99,11 +102,11 @@ class Table:
         self._series[name, worker].follow(self.cells(name), self.cells("worker"), worker)
         return self._series[name, worker]
 
-    def _add(self, rows: list[Row]) -> None:
-        for name in dict.fromkeys(chain(self.columns, chain.from_iterable(rows))):
-            values = [row.get(name) for row in rows]
+    def _add(self, rows: Columns) -> None:
+        for name in dict.fromkeys([*self.columns, *rows.values]):
+            values = rows[name]
             if name not in self.columns:
-                if (first := next((v for v in values if v is not None), None)) is None:
+                if (first := next((v for v in values if v is not None and v == v), None)) is None:
                     continue
                 self.columns[name] = Column(first, self.length)
             self.columns[name].extend(values)

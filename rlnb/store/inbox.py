@@ -5,7 +5,7 @@ import shutil
 import socket
 from pathlib import Path
 
-from rlnb.store.rows import Position, Row, encode, read_lines
+from rlnb.store.rows import Position, Row, encode, parse_rows, read_lines
 
 
 def post(folder: Path, row: Row) -> None:
@@ -35,11 +35,11 @@ class Inbox:
         taken, read = [], dict(self._read)
         for path in self._directory.glob("*.jsonl"):
             while True:
-                start = read.get(path.stem, Position())
-                rows, read[path.stem] = read_lines(path, start)
-                taken += [(path.stem, row) for row in rows]
-                if read[path.stem] == start:
+                at = read.get(path.stem, Position())
+                rows, read[path.stem] = read_lines(path, at, None, parse_rows)
+                if rows is None:
                     break
+                taken += [(path.stem, row) for row in rows]
         self._read = read
         return sorted(taken, key=lambda entry: entry[1]["posted"])
 

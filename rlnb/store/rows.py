@@ -3,16 +3,21 @@
 import json
 import math
 from codecs import BOM_UTF8
+from collections.abc import Callable, Sized
 from pathlib import Path
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
 Row = dict[str, Any]
+Block = TypeVar("Block", bound=Sized)
+Parser = Callable[[bytes], tuple[Block, int]]
 
 _BLOCK = 4 << 20  # bytes parsed at once
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_DECODER = msgspec.json.Decoder(dict)
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -63,27 +68,33 @@ def means(rows: list[Row]) -> dict[str, float]:
     return {name: mean(values) for name, values in columns.items()}
 
 
-def read_lines(path: Path, at: Position, size: int | None = None) -> tuple[list[Row], Position]:
-    """The next block of rows within the first `size` bytes, and the position after it."""
+def read_lines(
+    path: Path, at: Position, size: int | None, parse: Parser[Block]
+) -> tuple[Block | None, Position]:
+    """The next block of rows within the first `size` bytes, if any, and the position after it."""
     raw = _read(path, at.offset, _BLOCK)
     whole, newline, rest = raw.rpartition(b"\n")
     if rest and _parse(rest) is None:  # A half-written last line is not a row yet.
         raw = whole + newline
     if not raw:
-        return [], at
-    data = _as_written(raw)[: None if size is None else size - at.size]
-    try:
-        rows, damaged = json.loads(b"[" + data.strip().replace(b"\n", b",") + b"]"), 0
-        if not {dict} >= set(map(type, rows)):
-            raise ValueError
-    except ValueError:  # A power cut can damage a line. The rows around it still count.
-        parsed = [_parse(line) for line in data.splitlines() if line.strip()]
-        rows, damaged = [row for row in parsed if row is not None], parsed.count(None)
-    if b"\\ud" in data or b"0" * 309 in data.translate(_DIGITS_AS_ZEROS):
-        rows = sanitized(rows)  # There may be a lone surrogate, or an integer beyond any float.
-    return rows, Position(
-        at.offset + len(raw), at.size + len(data), raw[-64:], at.damaged + damaged
+        return None, at
+    lines = _as_written(raw)[: None if size is None else size - at.size]
+    block, damaged = parse(lines)
+    return block, Position(
+        at.offset + len(raw), at.size + len(lines), raw[-64:], at.damaged + damaged
     )
+
+
+def parse_rows(lines: bytes) -> tuple[list[Row], int]:
+    """The rows, and the number of lines that hold none."""
+    try:
+        rows, damaged = _DECODER.decode_lines(lines), 0
+    except (msgspec.DecodeError, ValueError):  # The rows around a damaged line still count.
+        parsed = [_parse(line) for line in lines.splitlines() if line.strip()]
+        rows, damaged = [row for row in parsed if row is not None], parsed.count(None)
+    if b"\\ud" in lines or b"0" * 309 in lines.translate(_DIGITS_AS_ZEROS):
+        rows = sanitized(rows)  # There may be a lone surrogate, or an integer beyond any float.
+    return rows, damaged
 
 
 def size_of(path: Path) -> int:

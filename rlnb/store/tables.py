@@ -14,7 +14,7 @@ from rlnb._util.wording import listing
 from rlnb.store.checkpoints import Checkpoints
 from rlnb.store.files import read_json, write_json
 from rlnb.store.folder import ENDED, Status
-from rlnb.store.rows import Position, Row, encode, read_lines, size_of
+from rlnb.store.rows import Block, Parser, Position, Row, encode, parse_rows, read_lines, size_of
 
 Spans = list[tuple[int, int | None]]  # segments with their bytes that count; None for all
 Marks = dict[str, list[list[int]]]  # table -> [segment, bytes that count] in order
@@ -177,10 +177,13 @@ class TableReader:
 
     def blocks(self) -> Iterator[list[Row]]:
         """The rows that are new since the last call, in blocks. Call `rewound` first."""
+        return self.blocks_from(parse_rows)
+
+    def blocks_from(self, parse: Parser[Block]) -> Iterator[Block]:
         for number, length in self._spans:
             while (at := self._read.get(number, Position())).size != length:
-                rows, self._read[number] = read_lines(self._path(number), at, length)
-                if self._read[number] == at:
+                rows, self._read[number] = read_lines(self._path(number), at, length, parse)
+                if rows is None:
                     break
                 self._rows += len(rows)
                 if rows:

@@ -12,9 +12,11 @@ import pytest
 
 import rlnb
 from rlnb._util.exits import describe_exit
+from rlnb.store.columns import parse_columns
 from rlnb.store.folder import RunFolder, Status
 from rlnb.store.frames import LiveFrame
 from rlnb.store.lease import SILENCE
+from rlnb.store.rows import parse_rows
 from rlnb.store.tables import TableWriter, read_table
 
 
@@ -33,6 +35,26 @@ def test_a_torn_line_is_not_a_row_until_it_is_whole(folder):
         assert live.read().step.tolist() == [1]
         file.write(b"2}\n")
         assert live.read().step.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        b'{"a b":2,"done":true}\n{"done":null}\n{}\n',
+        b'{"a b":1e308,"new":3}\n',
+        b'{"a b":"text"}\n{"a b":[1,2]}\n',
+        b'\0\0\n[1]\n\n{"a b":4}\n',
+        b'{"a b":1' + b"0" * 400 + b"}\n",
+    ],
+    ids=["gaps", "a new name", "no numbers", "damage", "beyond any float"],
+)
+def test_columns_hold_what_rows_do(later):
+    lines = b'{"a b":0.1,"done":false}\n' + later
+    (rows, damaged), (columns, counted) = parse_rows(lines), parse_columns(lines)
+    assert (len(columns), counted) == (len(rows), damaged)
+    for name in ("a b", "done", "new"):
+        cells = [None if cell != cell else cell for cell in columns[name]]
+        assert cells == [row.get(name) for row in rows]
 
 
 def test_a_resume_supersedes_rows_but_no_failure(folder):

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlnb.policy.file import from_bytes
 from rlnb.policy.spec import PolicySpec
+from rlnb.store.columns import parse_columns
 from rlnb.store.folder import ENDED, RunFolder, Status
 from rlnb.store.tables import COLUMNS, TableReader, read_table
 
@@ -49,22 +50,17 @@ class Numbers:
     def refresh(self) -> None:
         if self._reader.rewound():
             self.columns, self.length = {}, 0
-        for rows in self._reader.blocks():
-            for name in self._only or dict.fromkeys(self.columns) | dict.fromkeys(_keys(rows)):
+        for rows in self._reader.blocks_from(parse_columns):
+            for name in self._only or dict.fromkeys([*self.columns, *rows.values]):
                 if name not in self.columns:
                     self.columns[name] = array("d", [math.nan]) * self.length
-                values = (row.get(name) for row in rows)
-                self.columns[name].extend(
-                    value if isinstance(value, int | float) else math.nan for value in values
-                )
+                if isinstance(values := rows[name], list):
+                    values = np.array([v if isinstance(v, int | float) else None for v in values])
+                self.columns[name].frombytes(values.astype(float).tobytes())
             self.length += len(rows)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return np.array(self.columns.get(name) or np.full(self.length, np.nan))[self.skipped :]
-
-
-def _keys(rows: list[dict[str, Any]]) -> list[str]:
-    return [name for row in rows for name in row]
 
 
 class Tables:
