@@ -20,7 +20,7 @@ from rlnb.policy.observations import Layout
 from rlnb.policy.reading import reading_of_format_1
 from rlnb.policy.spaces import Space
 from rlnb.policy.spec import PolicySpec
-from rlnb.store.files import read_json, replace
+from rlnb.store.files import read, read_json, replace
 
 if TYPE_CHECKING:
     import torch
@@ -173,7 +173,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     path = Path(path).expanduser()
     if path.is_dir():
         raise ValueError(f"{path} is a folder. For a run, use rlnb.open_run(folder).policy().")
-    spec = file.from_bytes(path.read_bytes(), str(path))
+    spec = file.from_bytes(read(path), str(path))
     return Policy(dataclasses.replace(spec, origin=spec.origin or _origin(path.resolve())))
 
 

@@ -30,8 +30,13 @@ def write_json(path: Path, value: object, *, durable: bool = False) -> None:
     replace(path, json.dumps(value, indent=1, allow_nan=False).encode(), durable=durable)
 
 
+def read(path: Path) -> bytes:
+    """The bytes of a file that another process may be replacing."""
+    return _retry(path.read_bytes)
+
+
 def read_json(path: Path) -> Any:
-    return json.loads(_retry(path.read_bytes))
+    return json.loads(read(path))
 
 
 def _retry(action: Callable[[], T]) -> T:

@@ -13,6 +13,7 @@ import numpy as np
 from rlnb.policy.file import from_bytes
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.columns import parse_columns
+from rlnb.store.files import read
 from rlnb.store.folder import ENDED, RunFolder, Status
 from rlnb.store.tables import COLUMNS, TableReader, read_table
 
@@ -100,7 +101,7 @@ class Evidence:
     def policy(self) -> PolicySpec | None:
         """For its names, units and limits."""
         with suppress(OSError, ValueError):
-            return from_bytes(self.folder.policy_path("last").read_bytes(), "the policy")
+            return from_bytes(read(self.folder.policy_path("last")), "the policy")
         return None
 
     @cached_property
