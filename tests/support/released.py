@@ -1,4 +1,4 @@
-"""What the files in release/release-1.0 were made from, and are now compared with."""
+"""What the files in release/release-* were made from, and are now compared with."""
 
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +18,14 @@ def _probe(space, number):
         return number % space.n
     wave = np.sin(1.7 * (number + 1) * np.arange(1, np.prod(space.shape) + 1)).reshape(space.shape)
     return (127 * (1 + wave) if space.dtype == np.uint8 else 2 * wave).astype(space.dtype)
+
+
+def actions_in_turn(policy):
+    """Flat actions for the probes, as the steps of one episode."""
+    policy.reset()
+    space, seen = policy.action_space, probes(policy.observation_space)
+    mask = {"mask": [True, True]} if policy.takes_mask else {}
+    return [spaces.flatten(space, policy(observation, **mask)).tolist() for observation in seen]
 
 
 def public_names():
