@@ -34,6 +34,7 @@ def pip(*arguments):
 
 def use_kernel_with(packages, folder, monkeypatch):
     """Put these packages ahead of the installed ones, for kernels and all that they start."""
+    folder /= "site-packages"  # under another name, they would count as the user's own modules
     pip("--no-deps", "--target", folder, *packages)
     spec = {
         "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
@@ -58,7 +59,8 @@ def quickstart(lab, *more):
     first = notebook.next_picture(1)
     notebook.page.locator(".noUi-target, .ui-slider").click()
     notebook.next_picture(1, after=first)
-    assert not notebook.page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count()
+    stderr = notebook.page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
+    assert stderr.all_inner_texts() == []
     return notebook
 
 
@@ -85,13 +87,13 @@ def test_jupyterlab_with_ipykernel_7(tmp_path):
 
 def test_a_blocking_cell_is_steered_where_subshells_serve_widgets(tmp_path, monkeypatch):
     # From 7.4 on, ipykernel hands a widget's messages back to the shell that updated it.
-    use_kernel_with(["ipykernel==7.3.0"], tmp_path / "packages", monkeypatch)
+    use_kernel_with(["ipykernel==7.3.0"], tmp_path, monkeypatch)
     with jupyterlab(tmp_path, subshells=True) as lab:
         steer(lab.open([CORRIDOR + "rlnb.train(Corridor, **options)"]), 0)
 
 
 def test_notebook_7_with_ipykernel_6(tmp_path, monkeypatch):
-    use_kernel_with(["ipykernel==6.31.0", "nest-asyncio"], tmp_path / "packages", monkeypatch)
+    use_kernel_with(["ipykernel==6.31.0", "nest-asyncio"], tmp_path, monkeypatch)
     with jupyterlab(tmp_path, app="notebook") as lab:
         notebook = quickstart(lab, AWAITED)
         assert notebook.result(4).endswith(" 6.31.0")
@@ -112,7 +114,7 @@ def test_colabs_versions(tmp_path, monkeypatch):
         "pickleshare",
     ]
     front_end = "jupyterlab_widgets==1.1.11"  # the one for ipywidgets 7
-    use_kernel_with([*COLAB, *needed, front_end], tmp_path / "packages", monkeypatch)
+    use_kernel_with([*COLAB, *needed, front_end], tmp_path, monkeypatch)
     with jupyterlab(tmp_path) as lab:
         notebook = quickstart(lab, AWAITED, "rlnb.Designer(Corridor)")
         assert notebook.result(4) == "7.34.0 6.17.1"

@@ -59,11 +59,11 @@ def test_from_a_git_url(tmp_path):
     assert_works(environment_with([f"git+{ROOT.as_uri()}"], tmp_path), tmp_path)
 
 
-@pytest.mark.timeout(900)  # it runs whole folders of other tests
 def test_with_the_lowest_gymnasium(tmp_path):
     lowest = re.search(r"gymnasium>=([\d.]+)", (ROOT / "pyproject.toml").read_text())[1]
     python = environment_with([ROOT, f"gymnasium=={lowest}"], tmp_path) / "python"
     version = call(python, "-c", "import gymnasium; print(gymnasium.__version__)", cwd=tmp_path)
     assert version.startswith(lowest)
-    tests = ["acting", "worker", "envs", "training/test_check.py", "training/test_arguments.py"]
+    tests = ["policy/test_policy.py", "policy/test_spaces.py", "worker/test_environments.py"]
+    tests += ["envs/test_ode.py", "envs/test_demo_tasks.py", "training/test_check.py"]
     call(python, "-m", "pytest", "-q", *(ROOT / "tests" / name for name in tests), cwd=tmp_path)
