@@ -70,6 +70,7 @@ class Priorities:
 
     def saved(self, replay: Replay) -> np.ndarray:
         """The priorities of the buffer's rows, oldest first."""
+        self.admit(replay)  # a teacher's rows wait for the first update
         return self._values[np.arange(replay.first, replay.stop) % self._capacity].astype("f4")
 
     def restore(self, replay: Replay, saved: np.ndarray) -> None:

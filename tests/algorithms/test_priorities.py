@@ -51,6 +51,10 @@ def test_errors_become_priorities_and_new_rows_get_the_highest():
     np.testing.assert_allclose(priorities.saved(rows(1, 4)), [8, 1, 8], rtol=1e-5)
 
 
+def test_rows_that_no_update_has_seen_are_saved_with_the_highest():
+    assert Priorities(4).saved(rows(0, 3)).tolist() == [1, 1, 1]
+
+
 def test_priorities_survive_a_checkpoint_into_a_buffer_of_another_size():
     agent = rlnb.DQN(prioritized=True, learning_starts=0, buffer_size=50, batch_size=16)
     first = Serial(Walk, agent)
