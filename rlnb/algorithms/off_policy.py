@@ -12,14 +12,12 @@ from rlnb.algorithms.core import Arrays, Replay, Task
 from rlnb.algorithms.learner import BaseLearner, schedule
 from rlnb.algorithms.networks import Critics
 from rlnb.algorithms.priorities import FIRST_BETA, Priorities
-from rlnb.algorithms.replay import ReplayBuffer
+from rlnb.algorithms.replay import buffer_for
 from rlnb.algorithms.returns import explained_variance
 from rlnb.algorithms.settings import OffPolicy, critic_layers
 from rlnb.algorithms.state import to_array
-from rlnb.policy.actions import Choices
 from rlnb.policy.experience import Experience
 from rlnb.policy.exploration import Head
-from rlnb.policy.goals import GOALS_PER_STEP
 
 Settings = TypeVar("Settings", bound=OffPolicy)
 
@@ -40,12 +38,8 @@ class OffPolicyLearner(BaseLearner[Settings]):
 
     def __init__(self, settings: Settings, task: Task) -> None:
         super().__init__(settings, task)
-        choice = np.zeros(self._actions.size, "i8" if isinstance(self._actions, Choices) else "f4")
-        rows = task.logged + task.steps * (1 + GOALS_PER_STEP * settings.hindsight)
-        capacity = min(settings.buffer_size, rows)
-        memory = self._recurrent.state_size if self._recurrent else 0
-        self._replay = ReplayBuffer(capacity, self._layout.empty(), choice, settings.gamma, memory)
-        self._priorities = Priorities(capacity) if settings.prioritized else None
+        self._replay = buffer_for(settings, task, self._layout)
+        self._priorities = Priorities(self._replay.capacity) if settings.prioritized else None
         self._saved_priorities: np.ndarray | None = None  # until the buffer has been restored
         self._pending_updates: float
         self.add_state("_pending_updates", 0.0)  # the fraction that the last round left over

@@ -3,9 +3,23 @@
 import numpy as np
 
 from rlnb._util.memory import process_memory
-from rlnb.algorithms.core import Arrays, Sequences
+from rlnb.algorithms.core import Arrays, Sequences, Task
+from rlnb.algorithms.settings import OffPolicy
+from rlnb.policy.actions import Choices, actions_of
 from rlnb.policy.experience import Experience, flat
+from rlnb.policy.goals import GOALS_PER_STEP
+from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Unfit
+
+
+def buffer_for(settings: OffPolicy, task: Task, layout: Layout) -> "ReplayBuffer":
+    """An empty buffer that is no larger than the run needs."""
+    actions = actions_of(task.action_space)
+    choice = np.zeros(actions.size, "i8" if isinstance(actions, Choices) else "f4")
+    rows = task.logged + task.steps * (1 + GOALS_PER_STEP * settings.hindsight)
+    memory = actions.encoded_size + 2 * settings.memory if settings.memory else 0
+    capacity = min(settings.buffer_size, rows)
+    return ReplayBuffer(capacity, layout.empty(), choice, settings.gamma, memory)
 
 
 class ReplayBuffer:

@@ -10,19 +10,16 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-import numpy as np
-
 from rlnb._util.memory import process_memory
 from rlnb._util.wording import listing
 from rlnb.algorithms.core import Task
 from rlnb.algorithms.fit import check_fit, layout_for, masked_counts
-from rlnb.algorithms.replay import ReplayBuffer
+from rlnb.algorithms.replay import buffer_for
 from rlnb.algorithms.settings import Algorithm, OffPolicy
 from rlnb.config.algorithm import as_algorithm
 from rlnb.config.limits import check_memory
 from rlnb.config.run import RunConfig, new_config
 from rlnb.policy.actions import actions_of
-from rlnb.policy.goals import GOALS_PER_STEP
 from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Space, Unfit, build
 from rlnb.store.code import name_of
@@ -156,7 +153,7 @@ def _findings(
             if config.start_from:
                 trials.append(partial(warm_start, config.algorithm.load, told, task))
             if isinstance(algorithm, OffPolicy) and config.steps:
-                yield _buffer(algorithm, config.steps, layout, actions, trains_here)
+                yield _buffer(algorithm, task, layout, trains_here)
             trials += [goal_rewards] * told.hindsight
             check_memory(config.algorithm.values, config.n_envs, process_memory(), layout)
         except Unfit as unfit:
@@ -175,12 +172,9 @@ def _findings(
         yield Finding("problem", doing, failed.failure)
 
 
-def _buffer(
-    algorithm: OffPolicy, steps: int, layout: Layout, actions: Space, trains_here: bool
-) -> Finding:
-    capacity = min(algorithm.buffer_size, steps * (1 + GOALS_PER_STEP * algorithm.hindsight))
+def _buffer(algorithm: OffPolicy, task: Task, layout: Layout, trains_here: bool) -> Finding:
     try:  # Its memory is not touched until it is filled.
-        buffer = ReplayBuffer(capacity, layout.empty(), np.zeros(actions.shape or 1, "f4"), 1.0)
+        buffer = buffer_for(algorithm, task, layout)
     except Unfit as unfit:
         return Finding("problem" if trains_here else "warning", f"Replay: {unfit}")
     size = buffer.capacity * buffer.row_bytes / 1e6

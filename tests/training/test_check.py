@@ -152,6 +152,11 @@ def test_rk4_is_right_with_short_steps_and_across_a_jump():
     assert not found_by(integration, rlnb.envs.HeatedTank())
 
 
+def test_the_buffer_has_room_for_the_memorys_state():
+    report = rlnb.check("Pendulum-v1", rlnb.SAC(memory=64), steps=10**6)
+    assert "564.0 MB when full" in repr(report)  # 48 bytes a step, and 129 floats of state
+
+
 def test_the_step_size_the_buffer_and_prints_are_reported():
     def lag(t, x, u):
         print("<solving>")
