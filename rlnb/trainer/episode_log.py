@@ -44,6 +44,7 @@ class EpisodeLog:
         self._untracked = dict.fromkeys(config.track, "")
         self._has_eval_env = bool(config.eval_every and (config.eval_env or config.eval_env_kwargs))
         self._episodes_here = 0  # that the rules have seen since this trainer started
+        self._taught: set[int] = set()  # the copies whose open episode a teacher has played in
         self._unsaved: dict[str, PolicySpec] = {}
         self._saved_at = -_SAVE_SECONDS
 
@@ -65,6 +66,9 @@ class EpisodeLog:
             offset += len(delivery.env_indices)
             for topic, text in delivery.fragment.warnings.items():
                 status.notes = {f"warning: {topic}": text, **status.notes}  # the first one stays
+        if is_taught := "advice" in experience.extras:
+            self._taught -= {*experience.copies.tolist()}
+            self._taught |= {*experience.copies[~experience.ended[-1]].tolist()}
         if not ended:
             return
         ended.sort(key=lambda entry: entry[:2])  # the same order for any number of workers
@@ -95,18 +99,17 @@ class EpisodeLog:
             status.episodes += 1
             self.longest = max(self.longest, episode.length)
             self._names.update(dict.fromkeys(episode.statistics))
-            # Rules on `step` and `time` are judged once a round, whether or not an episode ends.
-            if "advice" not in experience.extras:  # A teacher's rewards say nothing of the policy.
+            if is_taught:  # A teacher's rewards say nothing of the policy.
+                continue
+            if index in self._taught:
+                self._taught.remove(index)
+            else:
+                # Rules on `step` and `time` are judged once a round, with or without episodes.
                 untimed = row | {"step": None, "time": None}
                 self.judge(untimed, policy, status.steps + experience.size)
                 self._episodes_here += 1
         for unseen in (delivery.fragment.unseen for delivery in deliveries):
             self._untracked = {n: h or unseen[n] for n, h in self._untracked.items() if n in unseen}
-
-    def add_update(self, counters: dict[str, float], statistics: dict[str, float]) -> None:
-        row = {"step": self._status.steps, "time": round(self._status.time, 4), **counters}
-        renamed = {f"learner.{k}" if k in row else k: v for k, v in statistics.items()}
-        self._tables.add("updates", row | renamed)
 
     def add_evaluation(self, episodes: list[Finished], policy: PolicySpec) -> None:
         step = self._status.steps

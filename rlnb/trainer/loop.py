@@ -1,10 +1,7 @@
 """The training loop. Rules, evaluations, pauses and checkpoints all act between its rounds."""
 
-import math
 import time
 from collections import deque
-
-import numpy as np
 
 from rlnb._util.clock import awake
 from rlnb.algorithms.core import Learner
@@ -16,12 +13,8 @@ from rlnb.trainer.checkpointing import SAVED_STATUS, Checkpointer
 from rlnb.trainer.episode_log import EpisodeLog
 from rlnb.trainer.heartbeat import Heartbeat
 from rlnb.trainer.pool import Delivery, Pool, Published
-from rlnb.trainer.signs import InputSigns, StepSigns
+from rlnb.trainer.update_log import UpdateLog
 
-_UPDATE_ROW_STEPS = 250  # the least between two rows of `updates`
-_NOTE_SECONDS = 2.0  # over which the split of the time is judged
-_SLOW_STEP = 1e-3  # seconds
-_MOST_UPDATES = 4  # for each step; beyond that the gain is no longer sure
 _LEAST_EVALUATION_STEPS = 10_000  # that an evaluation's episode may take before it is cut
 
 
@@ -44,15 +37,11 @@ class Loop:
         # Replay does not mind a policy that is one round old, so workers need not wait for it.
         self._lags = not (self._is_async or isinstance(learner.settings, OnPolicy))
         self._lagging: Published | None = None  # the policy for the next round
-        self._next_episodes = list(pool.episodes)  # as of the rounds that are in the tables
+        self._next_episodes = list(pool.episodes)  # without a round that is under way
         self._waiting: list[tuple[int, Experience]] = []  # by version, for a rollout to fill up
         self._behind = False  # whether the learner has some of the last round left to do
-        self._used = self._discarded = self._lag = 0  # since the last row of `updates`
-        policy = learner.policy_spec()
-        self._step_signs = StepSigns(policy.actions, log.labels.action_names)
-        self._input_signs = InputSigns(policy.layout, config.n_envs, log.labels.observation_names)
-        self._reported_seconds, self._spent = self._seconds(), np.zeros(3)
-        self._reported_at = self._checkpointed_step = self._status.steps
+        self._updates = UpdateLog(learner, tables, self._status, log.labels, config.n_envs)
+        self._checkpointed_step = self._status.steps
         self._recent: deque[tuple[float, int]] = deque([(self._status.time, self._status.steps)])
         self._clock = self._checkpointed_at = awake()
 
@@ -103,41 +92,7 @@ class Loop:
     def report(self) -> None:
         """Write a row of `updates`, if there have been any since the last."""
         self._learner.finish_learning()
-        signs, seconds = self._step_signs.take(), self._seconds()
-        total, collecting, learning = (seconds - self._reported_seconds).tolist()
-        if statistics := self._learner.take_statistics():
-            signs["collect_share"] = round(collecting / (total or 1), 4)
-            signs["learn_share"] = round(learning / (total or 1), 4)
-            self._note_spare_time(collecting, learning)
-            statistics |= {name: value for name, value in signs.items() if name not in statistics}
-            lag, arrived = self._lag / max(1, self._used), max(1, self._used + self._discarded)
-            staleness = {"lag": lag, "discarded": self._discarded / arrived}
-            self._log.add_update({"updates": self._learner.updates, **staleness}, statistics)
-        if inputs := self._input_signs.take():
-            self._tables.add("inputs", {"step": self._status.steps, **inputs})
-        self._used = self._discarded = self._lag = 0
-        self._reported_at, self._reported_seconds = self._status.steps, seconds
-
-    def _note_spare_time(self, collecting: float, learning: float) -> None:
-        """Beside a slow simulator, an off-policy learner has time to get more out of each step."""
-        self._spent += collecting, learning, self._status.steps - self._reported_at
-        collecting, learning, steps = self._spent
-        rate = getattr(self._learner.settings, "updates_per_step", math.inf)
-        if collecting + learning < _NOTE_SECONDS or rate >= _MOST_UPDATES:
-            return
-        notes = {k: v for k, v in self._status.notes.items() if k != "updates_per_step"}
-        if collecting > max(4 * learning, _SLOW_STEP * steps):
-            wanted = min(_MOST_UPDATES, rate * round(collecting / learning / 2))
-            notes["updates_per_step"] = (
-                f"The learner waits for the simulator {collecting / (collecting + learning):.0%} "
-                f"of the time. With updates_per_step={wanted:g} in place of {rate:g}, the agent "
-                "is likely to need fewer steps."
-            )
-        self._status.notes, self._spent = notes, np.zeros(3)
-
-    def _seconds(self) -> np.ndarray:
-        status = self._status
-        return np.array([status.time, status.collect_seconds, status.learn_seconds])
+        self._updates.write()
 
     def _round(self) -> None:
         status, before = self._status, self._status.steps
@@ -150,7 +105,7 @@ class Loop:
         if self._lags:
             self._lagging = self._pool.published
             is_last = status.steps >= self._config.steps or self._log.verdict
-            if self._config.workers and not (evaluates or is_last):
+            if self._config.workers and not (evaluates or is_last or self._heartbeat.pause_wanted):
                 self._pool.start_round(self._length, self._lagging)
         if experience := self._usable():
             self._learner.learn_from(experience)
@@ -185,7 +140,7 @@ class Loop:
             self._behind = False
             self._learner.finish_learning()
             self._status.learn_seconds += self._tick()
-            if self._status.steps - self._reported_at >= _UPDATE_ROW_STEPS:
+            if self._updates.is_due:
                 self.report()
 
     def _record(self, deliveries: list[Delivery], seconds: float) -> None:
@@ -194,8 +149,7 @@ class Loop:
         self._log.add_episodes(deliveries, experience, seconds, estimate, policy)
         self._next_episodes = list(self._pool.episodes)
         self._learner.observe_steps(experience)
-        self._step_signs.see(experience)
-        self._input_signs.see(experience)
+        self._updates.see(experience)
         self._status.steps += experience.size
         self._waiting.append((deliveries[0].version, experience))
 
@@ -206,16 +160,18 @@ class Loop:
             version, newest = self._waiting[-1]
             was_taught = "advice" in newest.extras and not self._pool.published.taught
             if now - version > algorithm.max_lag or was_taught:
-                self._discarded += self._waiting.pop()[1].size
+                self._updates.discarded += self._waiting.pop()[1].size
             if sum(part.size for _, part in self._waiting) < self._length * self._config.n_envs:
                 return None
         taken, self._waiting = self._waiting, []
-        self._used += sum(part.size for _, part in taken)
-        self._lag += sum((now - version) * part.size for version, part in taken)
+        self._updates.used += sum(part.size for _, part in taken)
+        self._updates.lag += sum((now - version) * part.size for version, part in taken)
         return side_by_side([part for _, part in taken])
 
     def _pause(self) -> None:
         self.checkpoint()
+        self._pool.settle()
+        self._status.collect_seconds += self._tick()
         self._status.state, self._status.speed = "paused", 0.0
         while self._heartbeat.pause_wanted:
             self._heartbeat.check()

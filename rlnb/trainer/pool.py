@@ -196,6 +196,10 @@ class Pool:
         orders, self._orders = self._orders, []
         return self._all(orders)
 
+    def settle(self) -> None:
+        """Wait until no environment is stepping. The fragments are kept for their turn."""
+        self._all(self._orders)
+
     def next(self, steps: int, meanwhile: Callable[[], None]) -> list[Delivery]:
         """The fragment that came first. Its worker gets a new order only at the next call, so
         workers wait for a slow learner, and no more than `IN_FLIGHT` each ever pile up."""

@@ -94,6 +94,21 @@ def test_a_killed_trainer_is_reported_leaves_nothing_and_resumes(tmp_path):
     assert_tables_go_forward(run)
 
 
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_no_environment_steps_while_a_run_with_replay_is_paused(tmp_path, mode):
+    tally = tmp_path / "tally"
+    slow = {"actions": "box", "sleep": 0.02, "tally": str(tally)}
+    run = start(tmp_path, Walk, QUICK_SAC, env_kwargs=slow, mode=mode)
+    until(lambda: run.steps > 100)
+    steps, ended = run.pause().steps, tally.read_text()
+    with pytest.raises(TimeoutError):
+        run.wait(0.8)
+    assert tally.read_text() == ended
+    run.resume(wait=False, show=False)
+    until(lambda: run.steps > steps)
+    assert_tables_go_forward(run.stop())
+
+
 @pytest.mark.windows
 def test_pause_resume_second_trainer_and_sigterm(tmp_path):
     run = start(tmp_path, Walk, env_kwargs={"sleep": 0.001})

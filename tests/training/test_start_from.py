@@ -32,6 +32,18 @@ def test_a_controller_teaches_the_same_for_any_workers_and_the_run_resumes(tmp_p
         one.resume(2000, start_from=None)
 
 
+def test_no_rule_judges_an_episode_that_the_controller_began(tmp_path):
+    class Long(Walk):
+        def step(self, action):
+            observation, reward, *_ = super().step(action)
+            return observation, reward, False, self.t == 200, {}
+
+    any_episode = rlnb.When("length", above=0, window=1)
+    options = {"start_from": homing, "stop_when": any_episode, "n_envs": 1, "workers": 1, **BOX}
+    run = train(tmp_path, Long, steps=450, **options)  # taught for the first third
+    assert (run.steps, len(run.episodes)) == (400, 2)
+
+
 def test_a_run_gives_its_policy_and_critic_and_is_left_alone(tmp_path):
     source = train(tmp_path / "source", Walk, QUICK_SAC, 300, **BOX)
     files = {path: path.read_bytes() for path in source.folder.rglob("*.safetensors")}
