@@ -13,7 +13,7 @@ test: $(BIN)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-release: $(BIN)/.installed-dev
-	$(BIN)/pytest -n 2 -m release
+	$(BIN)/pytest -n 2 --dist loadfile -m release
 
 # For other tests than the core: make test-windows TESTS=tests/store
 TESTS ?= -m windows $(shell grep -rl --include='test_*.py' mark.windows tests)

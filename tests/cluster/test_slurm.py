@@ -17,6 +17,7 @@ from support.runs import assert_tables_go_forward, is_alive, trainer_of, until
 
 import rlnb
 
+pytestmark = pytest.mark.release
 AWKWARD = """it's a "run" $(touch pwned) `touch pwned` %j; #"""
 QUICK = {"files": ["data"], "show": False, "seed": 1}
 ENDLESS = {"steps": 1e9, "env_kwargs": {"seconds": 0.005}, "n_envs": 2, "workers": 1, **QUICK}
@@ -339,7 +340,6 @@ def test_a_laptop_follows_a_job_through_ssh(load, tmp_path):
         assert_tables_go_forward(run)
 
 
-@pytest.mark.release
 def test_a_study_runs_its_trials_as_jobs_side_by_side(load):
     options = {"steps": 200, "n_envs": 2, "eval_episodes": 1, "finalists": 0, "show": False}
     space, cluster = {"gamma": [0.5, 0.9]}, rlnb.Slurm()

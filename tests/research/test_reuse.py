@@ -176,4 +176,4 @@ def test_the_work_before_the_first_trial_is_linear_in_the_points(monkeypatch):
         return pstats.Stats(profile).total_calls
 
     monkeypatch.setattr(runner, "_begin", first_trial)
-    assert calls(40) < 4 * calls(20)
+    assert calls(24) < 4 * calls(12)

@@ -12,6 +12,7 @@ from support.written_runs import WrittenRun
 import rlnb
 from rlnb.figures.picture import still
 
+pytestmark = pytest.mark.release
 LEFT_OVER = """
 import sys, threading, psutil
 print([t.name for t in threading.enumerate() if t.name.startswith("rlnb _")],
@@ -144,7 +145,6 @@ def test_a_sweep_is_live_shows_a_failure_and_leaves_its_picture(open_notebook):
     assert "image/png" in notebook.save().cells[1].outputs[1].data
 
 
-@pytest.mark.release
 def test_a_study_is_live_and_goes_on_after_an_interrupt(open_notebook):
     notebook = open_notebook(CART, STUDY)
     notebook.run(0, 1)
