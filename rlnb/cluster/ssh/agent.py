@@ -7,6 +7,7 @@ notebook must not unpickle what another machine sends.
 
 # ruff: noqa: UP006, UP035, UP045
 
+import errno
 import json
 import os
 import subprocess
@@ -106,6 +107,15 @@ def _opened(folder: Path, parts: List[str]) -> Iterator[Tuple[str, IO[bytes]]]:
                 yield path.relative_to(folder).as_posix(), file
 
 
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:  # On NFS, a file that another host has just replaced is "stale".
+        if error.errno != errno.ESTALE:
+            raise
+        return path.read_bytes()
+
+
 def _grows(name: str) -> bool:
     is_text = name.startswith(("tables/", "logs/")) and name.endswith((".jsonl", ".log"))
     return is_text or name.startswith("tensorboard/")
@@ -150,7 +160,7 @@ class _Agent:
         if not folder.is_dir():
             return None
         self._set_requests(run, requests)
-        status = (folder / "status.json").read_bytes()  # first, so that no table is behind it
+        status = _read(folder / "status.json")  # first, so that no table is behind it
         for header, data in changes(folder, parts, theirs):
             self._channel.send_bytes(_as_json(Reply(None, None, header)))
             self._channel.send_bytes(data)
