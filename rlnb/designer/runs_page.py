@@ -17,14 +17,13 @@ from rlnb.config.run import RunConfig
 from rlnb.designer.comparison import ComparisonView, by_environment
 from rlnb.experiments.grouping import Group, group
 from rlnb.policy.export.interface import identifier
-from rlnb.store.folder import ENDED
+from rlnb.store.folder import ENDED, algorithm_name
 from rlnb.widgets.controls import ROW, button
 from rlnb.widgets.dashboard import Dashboard
 from rlnb.widgets.kernel import start_thread
 from rlnb.widgets.live_figure import unused_paths
 from rlnb.widgets.markup import block
 from rlnb.widgets.player import watch
-from rlnb.widgets.summary import algorithm_name
 
 TICK = 1.0  # seconds between looks at the runs that are going
 

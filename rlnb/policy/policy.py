@@ -21,6 +21,7 @@ from rlnb.policy.reading import reading_of_format_1
 from rlnb.policy.spaces import Space
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.files import read, read_json, replace
+from rlnb.store.folder import algorithm_name
 
 if TYPE_CHECKING:
     import torch
@@ -183,6 +184,6 @@ def _origin(path: Path) -> str:
     with suppress(OSError, ValueError, KeyError, TypeError):
         if path.parent.name == "policies":
             settings = read_json(run / "settings.json")
-            agent, env = settings["algorithm"]["name"].upper(), settings["env"]["name"]
+            agent, env = algorithm_name(settings), settings["env"]["name"]
             return f"{run.name}, {path.stem} policy ({agent} on {env}, seed {settings['seed']})"
     return ""

@@ -32,6 +32,11 @@ _ENDING = "ending.json"  # a second copy of the last status
 LOST_STATUS = "warning: status"  # the topic of the note that status.json could not be read
 
 
+def algorithm_name(settings: dict[str, Any]) -> str:
+    entry = settings["algorithm"]
+    return str(entry["class"]["name"] if "class" in entry else entry["name"].upper())
+
+
 @dataclass
 class Status:
     """How a run is doing. Its holder rewrites this a few times a second."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlnb.analysis.health.evidence import Finding
 from rlnb.store.failure import failure_from_json
-from rlnb.store.folder import ENDED, RunFolder, Status
+from rlnb.store.folder import ENDED, RunFolder, Status, algorithm_name
 from rlnb.store.tables import TableReader
 from rlnb.widgets.markup import TONES, Tone, bar, block, counted, duration, note, text
 
@@ -76,11 +76,6 @@ def findings(found: list[Finding]) -> str:
 
 def printed(lines: list[str]) -> str:
     return block(note("Printed during training:", "quiet", "\n".join(lines))) if lines else ""
-
-
-def algorithm_name(settings: dict[str, Any]) -> str:
-    entry = settings["algorithm"]
-    return str(entry["class"]["name"] if "class" in entry else entry["name"].upper())
 
 
 def _title(settings: dict[str, Any]) -> str:
