@@ -90,7 +90,9 @@ class HealthWatch:
         if seen != self._seen and (began >= self._due or status.state != "running"):
             cost = time.thread_time()
             self.findings = health_of(self._tables, status).findings[:MOST_SHOWN]
-            self._seen, self._due = seen, began + max(2, 100 * (time.thread_time() - cost))
+            # There is a limit, since one look may have had to pay for a garbage collection.
+            wait = min(max(2, 100 * (time.thread_time() - cost)), 20)
+            self._seen, self._due = seen, began + wait
 
 
 def _html(finding: Finding) -> str:

@@ -1,4 +1,4 @@
-"""Findings on the task and on the course of the reward. Old runs have all that they need."""
+"""Findings on the task and on the course of the reward."""
 
 import math
 
