@@ -28,7 +28,7 @@ class Task:
     n_envs: int
     seed: int
     device: str = "cpu"
-    stale: bool = False  # whether experience may come from an older policy
+    stale: bool = False  # whether a rollout may come from an older policy, as in async mode
     logged: int = 0  # steps of a dataset, which the replay buffer needs room for too
     masks: bool = False  # whether each observation comes with an action mask
     format: int = 2  # of the run's folder when it began; it goes on reading and scaling as then
@@ -74,7 +74,7 @@ class Learner(Protocol):
         """Learn at least all that the next policy depends on."""
 
     def policy_spec(self) -> PolicySpec:
-        """A copy of the policy that collects the next steps."""
+        """A copy of the policy to collect with."""
 
     def shown_policy(self) -> PolicySpec | None:
         """The policy to save and to evaluate, if that is another."""
@@ -86,7 +86,7 @@ class Learner(Protocol):
         """Before the first step. Returns whether there was any. `check` may raise to stop it."""
 
     def finish_learning(self) -> None:
-        """Learn the rest, while the workers collect. Only `policy_spec` may come before this."""
+        """Learn the rest, while the workers collect. Only its policies are read before this."""
 
     def estimate_returns(
         self, rows: np.ndarray, choices: np.ndarray | None = None, memory: np.ndarray | None = None

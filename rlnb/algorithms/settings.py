@@ -259,7 +259,7 @@ class OnPolicy(Algorithm):
     max_lag: int = setting(
         default=8,
         check=count_or_zero,
-        help="In async mode, experience more than this many updates old is discarded.",
+        help="In async mode, experience more than this many policies old is discarded.",
     )
 
 

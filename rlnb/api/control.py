@@ -1,11 +1,11 @@
 """Steering a run: pausing, stopping and resuming it."""
 
 import time
-import warnings
 from collections.abc import Collection
 from typing import Any, Literal
 
 from rlnb._util.arguments import flag
+from rlnb._util.warn import warn
 from rlnb.api.launch import free_slots, launcher
 from rlnb.api.reader import RunReader
 from rlnb.config.run import RunConfig, resumed_config, warn_of_redefined
@@ -49,7 +49,7 @@ class RunControl(RunReader):
             )
         if status.state == "finished" and config.steps <= status.steps:
             advice = "The run has all its steps. To go on, give steps= a new total."
-            warnings.warn(advice, stacklevel=3)
+            warn(advice)
             return "finished"
         warn_of_redefined(config, "resume")
         if status.state == "paused":

@@ -3,13 +3,13 @@
 import json
 import threading
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+from rlnb._util.warn import warn
 from rlnb.api.log import Log
 from rlnb.api.progress import check_show, following
 from rlnb.api.run import control_of
@@ -115,7 +115,7 @@ class _Recording:
             raise own_error
         for name, hint in self._unseen.items():
             if not any(f"{known}.".startswith(f"{column(name)}.") for known in self._names):
-                warnings.warn(str(unknown_track(name, hint)), RuntimeWarning, stacklevel=4)
+                warn(str(unknown_track(name, hint)), RuntimeWarning)
 
     def _follow(self) -> None:
         while not self._done.wait(0.2):

@@ -1,8 +1,6 @@
 """`Run`: a run folder as seen from a notebook, a script or a terminal."""
 
-import inspect
 import time
-import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlnb._util.arguments import check_path, whole
+from rlnb._util.warn import warn
 from rlnb._util.wording import listing
 from rlnb.api.control import POLL, RunControl
 from rlnb.api.progress import check_show, following, serve_widgets, show_live
@@ -98,7 +97,7 @@ class Run:
 
     @property
     def reason(self) -> str:
-        """Why the run ended, in a sentence. Empty until then."""
+        """Why the run ended or is queued, in a sentence. Otherwise empty."""
         return self._status().reason
 
     @property
@@ -371,14 +370,14 @@ class Run:
     def _warn(self, note: str) -> None:
         if note and note not in self._warned:
             self._warned.add(note)
-            _warn_the_user(note)
+            warn(note, RuntimeWarning)
 
     def _ended_well(self) -> bool:
         """Whether a wait is over. Raises for a failure, and passes on prints and warnings."""
         status = self._control.status()
         for line in self._output.read(final=status.state in ENDED):
             if line.is_warning:
-                _warn_the_user(line.text)
+                warn(line.text, RuntimeWarning)
             else:
                 print(line.text)
         for topic, note in status.notes.items():
@@ -463,11 +462,3 @@ def _train_here(run: Run, show: Callable[[], object]) -> None:
         raise TrainingError(run).with_traceback(cause.__traceback__)
     if cause:
         raise cause
-
-
-def _warn_the_user(text: str) -> None:
-    """Warn with the user's own line as the place, however deep in rlnb the call is."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("rlnb."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(text, RuntimeWarning, stacklevel=level)

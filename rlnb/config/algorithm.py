@@ -1,12 +1,12 @@
 """An algorithm's settings in the form that a run stores, and that loads none of the user's code."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from rlnb._util import arguments
+from rlnb._util.warn import warn
 from rlnb._util.wording import listing
 from rlnb.algorithms.fields import declared
 from rlnb.algorithms.settings import ALGORITHMS, BUILT_IN, Algorithm, OffPolicy, OnPolicy, name_of
@@ -129,10 +129,9 @@ class AlgorithmConfig:
             )
         if differing := [name for name, value in new.values.items() if values[name] != value]:
             held = listing(f"{n}={getattr(values[n], 'name', values[n])}" for n in differing)
-            warnings.warn(
+            warn(
                 f"The run keeps its {held}, which the algorithm that you passed does not name. "
-                "A resume changes only the settings that are named.",
-                stacklevel=5,
+                "A resume changes only the settings that are named."
             )
         return AlgorithmConfig(self.name, values, new.subclass or self.subclass)
 

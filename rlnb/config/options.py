@@ -341,7 +341,9 @@ class Options:
         affects="result",
     )
     step_timeout: Option[float | None] = Option(
-        600, optional(positive), "Seconds that one step or reset may take; None for no limit."
+        600,
+        optional(positive),
+        "Seconds that a step, reset, callback or close may take; None for no limit.",
     )
     cluster: Option[Cluster | None] = Option(
         None,

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from rlnb._util.memory import process_memory
 from rlnb._util.other_names import ours_for
 from rlnb._util.processes import user_paths
 from rlnb._util.version import VERSION
+from rlnb._util.warn import warn
 from rlnb._util.wording import listing
 from rlnb.algorithms.fit import check_fit
 from rlnb.algorithms.settings import ALGORITHMS
@@ -74,7 +74,7 @@ class RunConfig(Options):
 
     @property
     def cores(self) -> int:
-        """How many the run keeps busy. In sync mode the learner and the workers take turns."""
+        """How many the run keeps busy. In sync mode, learner or workers mostly wait."""
         counts: list[int] = [self.workers, self.threads]
         return sum(counts) if self.mode == "async" else max(counts)
 
@@ -181,10 +181,9 @@ def warn_of_redefined(config: RunConfig, method: str) -> None:
     for option in OPTIONS:
         codes = _codes(getattr(config, option))
         if changed := sorted({name for code in codes for name in code.redefined()}):
-            warnings.warn(
+            warn(
                 f"{listing(changed)} changed here after the run took its copy, and the run uses "
-                f"the old one. For the new one, pass it again: run.{method}({option}=...).",
-                stacklevel=4,
+                f"the old one. For the new one, pass it again: run.{method}({option}=...)."
             )
 
 

@@ -15,8 +15,8 @@ WHEELBASE = 0.3
 GOAL_DISTANCES = (1.5, 3.5)
 GOAL_RADIUS = 0.3
 
-# Arriving ends the episode, and with it SAC's entropy bonus of about 1 a step at first.
-# With rewards much smaller than these, SAC learns to stay away from the goal.
+# Arriving ends the episode, and with it any entropy bonus. With rewards much smaller than these,
+# a SAC that does not scale them learns to stay away from the goal.
 PER_METRE = 10.0
 GOAL_BONUS = 20.0
 STEP_COST = 0.5

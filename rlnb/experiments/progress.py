@@ -1,11 +1,11 @@
 """Showing trials while they run, where there is no notebook."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rlnb._util.warn import warn
 from rlnb.experiments.runner import TrialRunner
 
 _DONE = ("finished", "failed")
@@ -45,12 +45,11 @@ class Bar:
         return Counter(state for state in states if state in self._done)
 
 
-def warn_of_failures(runner: TrialRunner, stacklevel: int = 3) -> None:
+def warn_of_failures(runner: TrialRunner) -> None:
     if failed := [(trial, s) for trial, s in runner.statuses() if s.state == "failed"]:
         trial, status = failed[0]
-        warnings.warn(
+        warn(
             f"{len(failed)} of {len(runner.trials)} trials failed, the first being {trial.label}. "
             f"{status.reason} Each failed run in .runs has its diagnosis in .failure.",
             RuntimeWarning,
-            stacklevel=stacklevel,
         )

@@ -1,7 +1,6 @@
 """Which of a folder's runs are a sweep's trials already, and where its other trials go."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from rlnb._util.warn import warn
 from rlnb._util.wording import listing
 from rlnb.algorithms.settings import Algorithm
 from rlnb.config.algorithm import AlgorithmConfig
@@ -60,7 +60,7 @@ class SweepFolder:
             groups[p].folders.append(folder)
             trials.append(Trial(plan[p], seed, folder))
         for text in self._warnings.values():
-            warnings.warn(text, stacklevel=3)
+            warn(text)
         return trials, Manifest(groups, self._adopted, self._remarks())
 
     def _inheriting(self, plan: Sequence[Point], former: list[list[str]]) -> list[Point]:

@@ -3,7 +3,6 @@
 import shutil
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import wait
 from dataclasses import replace
@@ -15,6 +14,7 @@ import joblib
 import psutil
 
 from rlnb._util.child import in_thread
+from rlnb._util.warn import warn
 from rlnb.api.run import Run, control_of
 from rlnb.api.train import start_run
 from rlnb.config.cluster import Dask
@@ -103,7 +103,7 @@ class TrialRunner:
         """Once each, however many trials have the same."""
         for note in [note for note, told in list(self._warnings.items()) if not told]:
             self._warnings[note] = True
-            warnings.warn(note, RuntimeWarning, stacklevel=4)
+            warn(note, RuntimeWarning)
 
     def train(self, trial: Trial, is_hopeless: Callable[[], bool] = bool) -> Status:
         """Start a trial or go on with it, and wait for its end."""

@@ -106,7 +106,7 @@ def tune(
         with showing(bar) as refresh:
             runner.run(tasks, dashboard.refresh if dashboard else refresh)
         if not dashboard:
-            warn_of_failures(runner, stacklevel=4)
+            warn_of_failures(runner)
 
     try:
         with showing(dashboard):

@@ -1,12 +1,12 @@
 """A run's tables as NumPy columns, each row read once."""
 
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from rlnb._util.warn import warn
 from rlnb._util.wording import suggest
 from rlnb.figures.panels import XAxis
 from rlnb.figures.series import Floats, GrowingArray, Indices, Series
@@ -60,8 +60,10 @@ class Column:
         if self.holds == "numbers":
             return value if type(value) in _NUMBERS else None
         if self.holds == "text":
-            known = str(value) in self.labels or len(self.labels) < _MOST_LABELS
-            return self.labels.setdefault(str(value) if known else "other", len(self.labels))
+            # Where a block has numbers alone, even whole ones have become floats.
+            text = f"{value:.15g}" if isinstance(value, int | float) else str(value)
+            known = text in self.labels or len(self.labels) < _MOST_LABELS
+            return self.labels.setdefault(text if known else "other", len(self.labels))
         with suppress(ValueError, TypeError):  # ragged, or of strings
             self.arrays.append(np.atleast_1d(_drawable(value)))
             return len(self.arrays) - 1
@@ -136,7 +138,7 @@ class RunData:
             table.refresh()
             if (loss := table.reader.loss(self.status)) and loss not in self._warned:
                 self._warned.add(loss)
-                warnings.warn(loss, RuntimeWarning, stacklevel=2)
+                warn(loss, RuntimeWarning)
 
     def sources(self) -> dict[str, tuple[Table, str]]:
         """The table and column behind each name that has values."""

@@ -1,4 +1,4 @@
-"""Lines of a table as columns, for figures. Rows of numbers alone never become dicts."""
+"""Lines of a table as columns. Rows of numbers alone never become dicts."""
 
 from dataclasses import dataclass
 from functools import lru_cache

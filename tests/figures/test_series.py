@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rlnb.figures.data import Column
 from rlnb.figures.series import BUCKETS, Series, thinned, with_gaps
 
 
@@ -52,3 +53,10 @@ def test_a_worker_gets_its_own_values_without_gaps():
 def test_a_line_breaks_at_a_long_gap_but_not_between_regular_values():
     (broken,) = with_gaps(np.array([0, 10, 20, 500, 510]), np.ones(5))
     assert list(np.isnan(broken)) == [False, False, False, True, False, False]
+
+
+def test_a_label_is_the_same_whether_or_not_its_block_had_text():
+    column = Column("N", 0)
+    column.extend(["N", 1, None])
+    column.extend(np.array([1.0, 2.5, np.nan]))
+    assert column.labels == {"N": 0, "1": 1, "2.5": 2}

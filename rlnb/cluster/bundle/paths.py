@@ -2,10 +2,10 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath, PureWindowsPath
 
+from rlnb._util.warn import warn
 from rlnb.cluster.bundle import scan
 from rlnb.cluster.bundle.packing import Packing
 from rlnb.store.code import Code
@@ -23,7 +23,7 @@ def check_paths(env_kwargs: Code, packing: Packing, missing: Missing, windows: b
     for text in scan.in_code(env_kwargs).texts & problems.keys():
         raise ValueError(f"env_kwargs holds the path {problems[text]}. {advice}")
     for problem in sorted(problems.values()):
-        warnings.warn(f"Your code mentions the path {problem}. {advice}", stacklevel=2)
+        warn(f"Your code mentions the path {problem}. {advice}")
 
 
 def _problems(packing: Packing, missing: Missing, windows: bool) -> dict[str | PurePath, str]:

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import uuid
-import warnings
 import zipfile
 from importlib.resources import files as package_files
 from importlib.util import find_spec
@@ -15,6 +14,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rlnb._util.version import VERSION
+from rlnb._util.warn import warn
 from rlnb._util.wording import missing_extra
 from rlnb.policy.export import text, to_c
 from rlnb.policy.export.interface import (
@@ -129,11 +129,10 @@ def _binary(name: str, code: bytes, path: Path) -> dict[str, bytes]:
 
     candidates = filter(None, [os.environ.get("CC"), "cc", "gcc", "clang"])
     if not (compiler := next(filter(None, map(shutil.which, candidates)), None)):
-        warnings.warn(
+        warn(
             f"{path.name} has sources but no binary, since neither gcc nor clang was found. "
             "Put one on the PATH and export again. With Visual Studio or another compiler that "
-            f'CMake knows, run: fmpy compile "{path}"',
-            stacklevel=5,
+            f'CMake knows, run: fmpy compile "{path}"'
         )
         return {}
     library, headers = name + fmpy.sharedLibraryExtension, Path(fmpy.__file__).parent / "c-code"
