@@ -22,6 +22,8 @@ from rlnb.policy.exploration import Head
 Settings = TypeVar("Settings", bound=OffPolicy)
 
 _MOST_RANDOM_STEPS = 10_000
+# After so many updates the policy's actions must be tried, or the critic overrates them ever more.
+_MOST_BLIND_UPDATES = 500
 
 
 class OffPolicyLearner(BaseLearner[Settings]):
@@ -164,9 +166,10 @@ class OffPolicyLearner(BaseLearner[Settings]):
 
     def _head(self) -> Head:
         is_early = self._warms_up and self.steps < min(self._task.steps / 4, _MOST_RANDOM_STEPS)
-        if self._warming_up() or (self._random_episodes_left and is_early):
-            return self.exploration_head().at_random(drifts=_random_episodes(self.settings) > 0)
-        return self.exploration_head()
+        head, explores = self.exploration_head(), self._random_episodes_left and is_early
+        if self._warming_up() or (explores and self.updates < _MOST_BLIND_UPDATES):
+            return head.at_random(drifts=_random_episodes(self.settings) > 0)
+        return head.drifting() if explores else head
 
     def _warming_up(self) -> bool:
         return self._warms_up and self.steps < self.settings.learning_starts

@@ -377,7 +377,7 @@ class Continuous(OffPolicy):
     random_episodes: int | None = setting(
         default=None,
         check=optional(count_or_zero),
-        help="The first episodes get random actions that drift, for at most a quarter of the run "
+        help="The first episodes get wide noise that drifts, for at most a quarter of the run "
         "or 10,000 steps. By default 8, or none if you change learning_starts.",
         formerly=0,
     )

@@ -16,7 +16,7 @@ Arrays = dict[str, np.ndarray]
 
 LOG_STD_LIMITS = (-20.0, 2.0)  # SAC's
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
-PERSISTENCE = 0.9  # the correlation of one drifting random action with the next
+PERSISTENCE = 0.9  # the correlation of drifting noise from one step to the next
 
 
 class Head:
@@ -31,6 +31,10 @@ class Head:
     def at_random(self, drifts: bool = False) -> "Head":
         """The head to use before learning starts."""
         return self
+
+    def drifting(self) -> "Head":
+        """The head for the rest of the first episodes."""
+        return self.at_random(drifts=True)
 
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
         """The random numbers for so many steps of one environment, with actions of `size`."""
@@ -130,8 +134,8 @@ class Hybrid(Head):
 
 @dataclass(frozen=True)
 class _WarmsUp(Head):
-    uniform: bool = field(default=False, kw_only=True)  # spread choices between the limits
-    drifts: bool = field(default=False, kw_only=True)  # and keep each near the one before
+    uniform: bool = field(default=False, kw_only=True)  # choose without regard to the outputs
+    drifts: bool = field(default=False, kw_only=True)  # wide noise, each step's near the last
 
     def initial_state(self, copies: int, size: int) -> Arrays:
         return {"walk": np.zeros((copies, size), np.float32)}
@@ -139,18 +143,19 @@ class _WarmsUp(Head):
     def at_random(self, drifts: bool = False) -> Head:
         return replace(self, uniform=True, drifts=drifts)
 
+    def drifting(self) -> Head:
+        return replace(self, drifts=True)
+
     def noise(self, rng: np.random.Generator, steps: int, size: int) -> np.ndarray:
         if self.uniform and not self.drifts:
             return rng.uniform(-1, 1, (steps, size)).astype(np.float32)
         return super().noise(rng, steps, size)
 
-    def _random(self, noise: np.ndarray, state: Arrays) -> np.ndarray:
-        if not self.drifts:
-            return noise
-        # A plant with inertia averages independent actions away, and then hardly moves.
+    def _walk(self, noise: np.ndarray, state: Arrays) -> np.ndarray:
+        """Noise that a plant with inertia does not average away."""
         walk = state["walk"]
         walk[:] = np.where(walk, PERSISTENCE * walk + math.sqrt(1 - PERSISTENCE**2) * noise, noise)
-        return np.asarray(np.tanh(walk))
+        return walk
 
 
 @dataclass(frozen=True)
@@ -164,9 +169,12 @@ class Squashed(_WarmsUp):
         return np.asarray(np.tanh(outputs[:, : outputs.shape[1] // 2].copy()))
 
     def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
-        if self.uniform:
-            return self._random(noise, state)
         size = noise.shape[1]
+        if self.drifts:
+            centre = 0 if self.uniform else outputs[:, :size]
+            return np.asarray(np.tanh(centre + self._walk(noise, state)))
+        if self.uniform:
+            return noise
         log_std = np.minimum(np.maximum(outputs[:, size:], LOG_STD_LIMITS[0]), LOG_STD_LIMITS[1])
         return np.asarray(np.tanh(outputs[:, :size] + np.exp(log_std) * noise))
 
@@ -187,9 +195,12 @@ class Noisy(_WarmsUp):
 
     def explore(self, outputs: np.ndarray, noise: np.ndarray, state: Arrays) -> np.ndarray:
         if self.uniform:
-            return self._random(noise, state)
-        drift = state["drift"]
-        drift[:] = (1 - self.theta) * drift + self.std * noise
+            return np.tanh(self._walk(noise, state)) if self.drifts else noise
+        if self.drifts:
+            drift = np.tanh(self._walk(noise, state))
+        else:
+            drift = state["drift"]
+            drift[:] = (1 - self.theta) * drift + self.std * noise
         return np.asarray(np.minimum(np.maximum(np.tanh(outputs) + drift, -1), 1))
 
 

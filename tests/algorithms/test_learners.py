@@ -253,7 +253,7 @@ def test_two_losses_may_return_one_name():
         (rlnb.SAC(random_episodes=0), 100_000, 504),
     ],
 )
-def test_the_first_episodes_get_random_actions_that_drift(agent, steps, until):
+def test_the_first_episodes_get_noise_that_drifts(agent, steps, until):
     serial = Serial("Pendulum-v1", agent, steps=steps)
     actions = serial.collect(150).experience.actions[:, 0, 0]
     assert (np.corrcoef(actions[1:], actions[:-1])[0, 1] > 0.6) == (until >= 1000)
@@ -261,3 +261,21 @@ def test_the_first_episodes_get_random_actions_that_drift(agent, steps, until):
     while serial.learner.policy_spec().head.uniform:
         serial.train(1)
     assert serial.learner.steps == until
+
+
+@pytest.mark.parametrize("kind", [rlnb.SAC, rlnb.TD3])
+def test_in_long_first_episodes_the_policys_actions_are_soon_tried(kind):
+    """A critic that never sees them overrates them, and its values run away."""
+
+    class Push(Walk):
+        def step(self, action):
+            return np.float32([0, 0]), float(action[0]), False, False, {}
+
+    agent = kind(hidden=(8,), batch_size=16, gamma=0.5, learning_rate=0.01)
+    serial = Serial(Push, agent, env_kwargs={"actions": "box"})
+    serial.train(110)
+    assert abs(np.median(serial.collect(500).experience.actions)) < 0.4
+    serial.train(20)
+    actions = serial.collect(500).experience.actions[:, 0, 0]
+    assert np.median(actions) > 0.7
+    assert np.corrcoef(actions[1:], actions[:-1])[0, 1] > 0.6
