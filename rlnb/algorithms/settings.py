@@ -408,6 +408,8 @@ class DDPG(Deterministic):
 
     _learner = "rlnb.algorithms.ddpg:DDPGLearner"
 
+    tau: float = 0.005  # with one critic, quicker targets let its values run away
+
 
 @settings_class
 class TD3(Deterministic):
