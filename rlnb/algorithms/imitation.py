@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.learner import BaseLearner
@@ -20,6 +21,8 @@ LEAST_UPDATES = 2000
 _SMOOTHING = 0.05  # the chance that is left to the other discrete actions, so that they are tried
 _GAP = 0.02  # the lead in scaled value that counts as one unit of a logit, for DQN
 _BATCH, _LEARNING_RATE = 256, 3e-3
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 def imitation_losses(learner: BaseLearner[Any], observations: Tensor, choices: Tensor) -> Tensor:
@@ -53,13 +56,15 @@ def imitate(learner: BaseLearner[Any], examples: Sequence[Experience]) -> Iterat
     buffer = ReplayBuffer(total, *like, 1.0, memory.state_size if memory else 0)
     for each in examples:
         buffer.add(each._replace(relabelled=()))
-    # An optimiser of its own, since these gradients would mislead the one that goes on with RL.
+    # An Adam of its own, since these gradients would mislead the one that goes on with RL. It is
+    # the function, as the class takes two seconds to import torch's compiler.
     parameters = [*network.parameters(), *(memory.parameters() if memory else ())]
     trained = [p for p in parameters if p.requires_grad]
-    optimizer = torch.optim.Adam(trained, fused=True)
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in trained]
+    means, squares = ([torch.zeros_like(p) for p in trained] for _ in range(2))
+    steps = [p.new_zeros(()) for p in trained]
     count = min(max(LEAST_UPDATES, total // 5), 50_000)
     for done in range(count):
-        optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - done / count)
         observations, fields = _sample(learner, buffer)
         losses = imitation_losses(learner, observations, learner._tensor(fields["actions"]))
         loss = (losses * learner._tensor(fields.get("weights", 1.0))).mean()
@@ -67,11 +72,14 @@ def imitate(learner: BaseLearner[Any], examples: Sequence[Experience]) -> Iterat
         if isinstance(learner.exploration_head(), Squashed):
             log_std = network(observations)[:, learner._actions.size :]
             loss = loss + 1e-3 * (log_std - math.log(FIRST_STD)).square().mean()
-        optimizer.zero_grad(set_to_none=False)
+        for parameter, gradient in zip(trained, gradients, strict=True):
+            parameter.grad = gradient.zero_()
         torch.autograd.backward(loss)
         if memory:
             memory.propagate()
-        optimizer.step()
+        with torch.no_grad():
+            rate = _LEARNING_RATE * (1 - done / count)
+            adam(trained, gradients, means, squares, [], steps, lr=rate, **_ADAM)
         yield
     if isinstance(log_stds := getattr(network, "log_std", None), nn.Parameter):
         log_stds.detach().clamp_(max=math.log(FIRST_STD))
