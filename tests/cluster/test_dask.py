@@ -15,6 +15,7 @@ from support.runs import is_alive, until, weights
 
 import rlnb
 
+pytestmark = pytest.mark.release
 distributed = pytest.importorskip("distributed")
 
 QUICK = {"files": ["data"], "show": False, "seed": 1}

@@ -127,6 +127,7 @@ def test_a_new_seed_takes_the_folders_value_of_a_setting_that_is_not_named(half_
     assert rlnb.compare(result).table().seeds.tolist() == [2]
 
 
+@pytest.mark.release
 def test_on_dask_whole_trials_run_on_the_cluster_and_give_the_same_episodes(half_failed, tmp_path):
     def here(*arguments, **options):
         raise AssertionError("A trainer was started on this machine.")

@@ -24,7 +24,7 @@ AGENTS = {
 }
 
 
-@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("mode", ["sync", pytest.param("async", marks=pytest.mark.release)])
 @pytest.mark.parametrize("name", AGENTS)
 def test_known_answers(tmp_path, name, mode):
     (algorithm, steps), kwargs = AGENTS[name], {"actions": action_space_for(name)}
