@@ -56,6 +56,7 @@ def maze():
     return gym.make("PointMaze_UMaze-v3", continuing_task=False)
 
 
+CURIOUS = rlnb.PPO(ent_coef=0.05)  # or it gives up a choice before it has been where that pays
 HINDSIGHT = {"hindsight": True}
 # The buffer fills with 30,000 random steps, about four of which pay, before learning starts.
 CLIFF = partial(Cliff, 12), rlnb.DQN(exploration_final_eps=1, learning_starts=30_000, batch_size=32)
@@ -63,9 +64,9 @@ ROWS = {
     "cartpole": Row(partial(only, "CartPole-v1", 0, 2), rlnb.PPO(), {"memory": 64}, 60_000, 475),
     "pendulum": Row(partial(only, "Pendulum-v1", 0, 1), rlnb.SAC(), {"memory": 64}, 6_000, -200),
     "cue": Row(Cue, rlnb.PPO(), {"memory": 64}, 30_000, 0.95),
-    "taxi": Row("Taxi-v4", rlnb.PPO(), {"masks": True}, 200_000, 7),
+    "taxi": Row("Taxi-v4", CURIOUS, {"masks": True}, 100_000, 7),
     "taxi-dqn": Row("Taxi-v4", rlnb.DQN(), {"masks": True}, 30_000, 7),
-    "gearbox": Row(Gearbox, rlnb.PPO(), {}, 200_000, 0.9, "success"),
+    "gearbox": Row(Gearbox, CURIOUS, {}, 100_000, 0.9, "success"),
     "bits": Row(Bits, rlnb.DQN(), HINDSIGHT, 25_000, 0.9, "success"),
     "maze": Row(maze, rlnb.SAC(), HINDSIGHT, 15_000, 0.9, "success"),
     "cliff": Row(*CLIFF, {"prioritized": True}, 55_000, 1),
