@@ -124,11 +124,14 @@ class OnPolicyLearner(BaseLearner[Settings]):
         """Give a new critic the constant value that fits the rewards.
 
         Under a running cost it would take dozens of rollouts to sink there. Meanwhile states that
-        it has seldom seen look better than the rest, and the actor heads for them.
+        it has seldom seen look better than the rest, and the actor heads for them. Where most
+        steps pay the same, that pull is all that there is to follow, so it stays.
         """
+        rewards, critic = experience.rewards, getattr(self, "critic", None)
+        is_dense = (rewards != np.median(rewards)).mean() > 0.5
         stopping = 1 - self.settings.gamma * (~experience.terminated).mean()
-        if stopping and isinstance(critic := getattr(self, "critic", None), Network):
-            level = experience.rewards.mean() / self._normalizer.reward_scale / stopping
+        if is_dense and stopping and isinstance(critic, Network):
+            level = rewards.mean() / self._normalizer.reward_scale / stopping
             critic.layers[-1].get_parameter("matrix")[:, -1] += float(level)
 
     def _fit_critic(self, lessons: Sequence[Experience], count: int) -> Iterator[None]:

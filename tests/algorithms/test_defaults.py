@@ -81,6 +81,13 @@ def test_a_signal_that_mostly_rests_is_not_blown_up():
     assert normalizer.scaling.std == pytest.approx([7, rows[:, 1].std()], rel=0.01)
 
 
+def test_where_every_step_costs_the_same_ppo_explores():
+    serial = Serial("Acrobot-v1", rlnb.PPO(), 8)
+    serial.train(1)
+    rows = serial.collect().experience.observations[0]
+    assert serial.learner.estimate_returns(rows).mean() > -50  # never arriving is worth -100
+
+
 def test_a_running_cost_does_not_mislead_ppo():
     vessel = rlnb.envs.ODEEnv(
         lambda t, level, pump: (pump - level) / 10,
