@@ -16,6 +16,14 @@ _CRASHES = {
 _LAST_ERROR = re.compile(r"^[\w.]*(Error|Exception)\b.*\Z", re.MULTILINE)
 
 
+def end_at_once_on_crash() -> None:
+    """Windows would hold a crashed process for a dialog or a debugger, which looks like a hang."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
+
+
 def describe_exit(code: int | None) -> str:
     """Complete the sentence "The process ..."."""
     if code is None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rlnb._util.exits import end_at_once_on_crash
 from rlnb._util.processes import thread_variables
 from rlnb.store import home, logs
 from rlnb.store.failure import Failure
@@ -25,6 +26,7 @@ def open_run(description: str | None) -> tuple[RunFolder, argparse.Namespace]:
     parser.add_argument("--parent", type=int, help="the process whose end stops the run")
     arguments = parser.parse_args()
     faulthandler.enable()
+    end_at_once_on_crash()
     folder = RunFolder(home.pinned(RunFolder.open(arguments.folder).path))
     if arguments.lease:  # Windows appends only through a descriptor that we have opened ourselves.
         logs.print_to(folder.logs / "trainer.log")

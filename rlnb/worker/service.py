@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlnb._util import messages
+from rlnb._util.exits import end_at_once_on_crash
 from rlnb._util.memory import WIDE, return_freed_blocks
 from rlnb._util.processes import import_from
 from rlnb.envs.labels import labels_of
@@ -240,6 +241,7 @@ def serve(address: str, key: bytes, scratch: Path, log: Path) -> None:
     """The long-lived task. It has a process to itself."""
     children.bind_descendants()
     children.allow_children()
+    end_at_once_on_crash()
     os.environ.pop("PYTHONSAFEPATH", None)  # for our start only, not the environment's programs
     activity = Activity(scratch / "activity")
     activity.pid = os.getpid()

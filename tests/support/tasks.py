@@ -162,6 +162,7 @@ class Faulty(Walk):
         if self.fault == "raise":
             raise ZeroDivisionError(f"the gear ratio is zero at x={self.x}")
         if self.fault == "segfault" and WINDOWS:
+            assert ctypes.windll.kernel32.GetErrorMode() & 2, "a dialog would hold the crash"
             faulthandler._read_null()  # ctypes would turn the crash into an exception there
         elif self.fault == "segfault":
             ctypes.string_at(0)
