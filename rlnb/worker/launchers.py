@@ -57,6 +57,8 @@ def as_joblib_task(
 
 def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
     """As a joblib task on a loky executor of its own, so that its death harms no other worker."""
+    # Threads come here together. An import of a package's part would not wait for the whole.
+    import joblib  # noqa: F401
     from joblib.externals.loky import ProcessPoolExecutor
     from joblib.externals.loky.backend.context import LokyContext
     from joblib.externals.loky.process_executor import TerminatedWorkerError

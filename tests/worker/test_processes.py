@@ -1,4 +1,5 @@
 import io
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -72,3 +73,29 @@ def test_a_child_may_print_and_read_and_its_end_is_described():
 def test_half_a_message_counts_as_the_end_of_the_channel(data):
     with pytest.raises(EOFError):
         Pipes(io.BytesIO(data), io.BytesIO()).recv_bytes()
+
+
+TWO_LAUNCHERS = """
+import sys, threading
+from rlnb.worker import launchers
+
+launchers.in_thread = lambda run: None
+second, importers = threading.Thread(target=launchers.on_loky, args=((), {})), set()
+
+def watch(event, arguments):
+    if event == "import" and arguments[0].startswith("joblib"):
+        importers.add(threading.get_ident())
+        if arguments[0] == "joblib._memmapping_reducer":
+            second.start()
+            second.join(0.5)
+
+sys.addaudithook(watch)
+launchers.on_loky((), {})
+second.join()
+print(len(importers))
+"""
+
+
+def test_a_launcher_waits_while_another_thread_imports_joblib():
+    done = subprocess.run([sys.executable, "-c", TWO_LAUNCHERS], capture_output=True, text=True)
+    assert (done.stdout.strip(), done.stderr) == ("1", "")
