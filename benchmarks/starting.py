@@ -71,6 +71,11 @@ def from_controller(controller, agent, steps, seed):
     }
 
 
+def from_nothing(agent, steps, seed):
+    with trained(tank, agent, steps=steps, seed=seed) as run:
+        return {f"after {steps:,}": score(run.policy(), tank) / score(pi, tank)}
+
+
 def steps_to(mark, env, seed, most, **options):
     rule = rlnb.When("evaluation", above=mark)
     options |= {"eval_every": 256, "eval_episodes": 30, "stop_when": rule}
@@ -119,6 +124,8 @@ CASES = {
     "pi-ppo": partial(from_controller, pi, "ppo", 40_000),
     "sluggish-sac": partial(from_controller, sluggish, "sac", 15_000),
     "sluggish-ppo": partial(from_controller, sluggish, "ppo", 60_000),
+    **{f"cold-{agent}": partial(from_nothing, agent, 20_000) for agent in ("sac", "td3", "ddpg")},
+    "cold-ppo": partial(from_nothing, "ppo", 100_000),
     "mountain-car": mountain_car,
     "heavier": heavier,
     "offline": offline,
