@@ -15,6 +15,7 @@ import numpy as np
 
 from rlnb.algorithms.a2c import A2CLearner
 from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.compression import expand, slopes_at
 from rlnb.algorithms.ddpg import DDPGLearner, DeterministicLearner
 from rlnb.algorithms.dqn import DQNLearner
 from rlnb.algorithms.learner import BaseLearner, Gradient, Statistics
@@ -49,18 +50,20 @@ def _regress(
     actions: Array = None,
 ) -> Statistics:
     """Half the mean squared error of each critic, summed."""
-    loss = 0.0
+    loss, k = 0.0, learner._normalizer.compression
     for critic in critics:
-        errors = critic.forward(batch.observations, actions) - targets
+        errors = (values := expand(critic.forward(batch.observations, actions), k)) - targets
+        if k:
+            errors /= slopes_at(values, k)
         slopes = _weighted(learner, batch, errors, errors) / len(targets)
         loss += 0.5 * np.vdot(slopes, errors)
         critic.backward(slopes)
     return {"critic_loss": float(loss) * learner._unit**2}
 
 
-def _lowest(critics: list[Tape], observations: Array, actions: Array) -> Array:
+def _lowest(critics: list[Tape], observations: Array, actions: Array, k: float) -> Array:
     values = [critic.forward(observations, actions)[0] for critic in critics]
-    return np.minimum(values[0], values[-1])
+    return expand(np.minimum(values[0], values[-1]), k)
 
 
 class _OnPolicy:
@@ -149,7 +152,8 @@ class _SAC:
 
     def critic(self, batch: Batch) -> Statistics:
         actions, log_probs, _, _ = self._sample(batch.next_observations)
-        value = _lowest(self._targets, batch.next_observations, actions)
+        k = self._learner._normalizer.compression
+        value = _lowest(self._targets, batch.next_observations, actions, k)
         unit, temperature = self._learner._unit, self._learner.temperature / self._learner._unit
         targets = batch.rewards / unit + batch.discounts * (value - temperature * log_probs)
         return _regress(self._learner, batch, self._critics, targets, batch.actions.T)
@@ -162,12 +166,14 @@ class _SAC:
         lower = (first <= second).astype(np.float32)
         uphill = self._critics[0].action_gradient(lower, self._size)
         uphill += self._critics[1].action_gradient(1 - lower, self._size)
+        values = expand(np.minimum(first, second), k := self._learner._normalizer.compression)
+        uphill *= slopes_at(values, k)
         in_mean = 2 * temperature * actions - uphill * (1 - actions * actions)
         self._actor.backward(
             np.concatenate([in_mean, (in_mean * offset - temperature) * free]) / size
         )
         entropy = -log_probs.sum() / size
-        loss = -temperature * entropy - np.minimum(first, second).sum() / size
+        loss = -temperature * entropy - values.sum() / size
         return {"actor_loss": float(loss) * unit, "entropy": entropy}
 
 
@@ -180,14 +186,17 @@ class _Deterministic:
     def critic(self, batch: Batch) -> Statistics:
         actions = np.tanh(self._target_actor.forward(batch.next_observations))
         actions += self._learner._target_noise(len(batch.rewards)).T
-        value = _lowest(self._targets, batch.next_observations, actions.clip(-1, 1))
+        k = self._learner._normalizer.compression
+        value = _lowest(self._targets, batch.next_observations, actions.clip(-1, 1), k)
         targets = batch.rewards / self._learner._unit + batch.discounts * value
         return _regress(self._learner, batch, self._critics, targets, batch.actions.T)
 
     def actor(self, batch: Batch) -> Statistics:
         actions = np.tanh(self._actor.forward(batch.observations))
-        values = self._critics[0].forward(batch.observations, actions)
-        uphill = self._critics[0].action_gradient(np.ones_like(values), len(actions))
+        k = self._learner._normalizer.compression
+        values = expand(self._critics[0].forward(batch.observations, actions), k)
+        slopes = np.ones_like(values) * slopes_at(values, k)
+        uphill = self._critics[0].action_gradient(slopes, len(actions))
         self._actor.backward(uphill * (actions * actions - 1) / values.size)
         return {"actor_loss": -float(values.sum()) / values.size * self._learner._unit}
 

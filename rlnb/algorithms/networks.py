@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rlnb.algorithms.compression import expand
 from rlnb.policy import torch_layers
 from rlnb.policy.layers import Description
 from rlnb.policy.masks import FORBIDDEN
@@ -20,6 +21,7 @@ class Network(nn.Module):
         self.encoder, self.description = encoder, description
         self.layers = torch_layers.build(self.description)
         self.unit: Callable[[], float] | None = None  # what an output of 1 stands for
+        self.compression: Callable[[], float] | None = None  # the `k` of `expand`
         # Observations end with their action mask, which no network sees. The policy's obeys it, so
         # that every loss and target does too.
         self.mask_size, self.obeys_mask = 0, False
@@ -41,6 +43,7 @@ class Network(nn.Module):
         size = self.mask_size
         x: Tensor = self.encoder(observations[:, :-size] if size else observations)
         outputs: Tensor = self.layers(x if actions is None else torch.cat([x, actions], dim=1))
+        outputs = expand(outputs, self.compression()) if self.compression else outputs
         outputs = outputs * self.unit() if self.unit else outputs
         if self.obeys_mask:
             allowed = outputs[:, :size].masked_fill(observations[:, -size:] == 0, float(FORBIDDEN))

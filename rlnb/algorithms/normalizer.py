@@ -3,17 +3,19 @@
 No constant here has a unit: a signal in other units gets the same scaled values.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from rlnb._util.memory import in_parts
 from rlnb.algorithms.core import Arrays, Task
-from rlnb.algorithms.settings import Algorithm, OffPolicy
+from rlnb.algorithms.settings import Algorithm, Continuous, OffPolicy
 from rlnb.policy.experience import Experience, flat
 from rlnb.policy.observations import CLIP, Layout, Scaling
 
 LARGEST_RETURN = 5.0  # once scaled, off-policy
+_MOST_COMPRESSION, _COMPRESSION_PACE = 7.0, 0.002  # the pace is an update's, which a critic follows
 _INHERITED_COUNT = 1000  # how many observations another policy's scaling counts for
 
 
@@ -46,6 +48,10 @@ def reward_scale_in(checkpoint: Arrays) -> float:
     return _reward_scale(returns, checkpoint.get("normalizer.returns.largest", np.zeros(1)))
 
 
+def compression_in(checkpoint: Arrays) -> float:
+    return float(checkpoint.get("normalizer.returns.compression", [0.0])[0])
+
+
 def _reward_scale(returns: Moments, largest: np.ndarray) -> float:
     # The root mean square, not the deviation: the deviation of a constant reward is zero. Without
     # the second term a rare reward, replayed again and again, would dwarf the rest.
@@ -65,11 +71,14 @@ class Normalizer:
         self.scales_rewards = settings.normalize in (True, "rewards")
         self._format_1 = task.format == 1
         self._caps_returns = isinstance(settings, OffPolicy) and not self._format_1
+        self._compresses = isinstance(settings, Continuous) and not self._format_1
         self._observations = Moments(layout.floats)
         self._rest = np.full(layout.floats, np.nan)  # each signal's first value
         self._away = np.zeros(layout.floats)  # in how many observations it has had another
         self._returns = Moments(1)
         self._largest_return = np.zeros(1)
+        self._log_sizes = Moments(1)  # of the returns that are not 0
+        self._compression = np.zeros(1)
         self._running = np.zeros(task.n_envs)  # each copy's discounted sum of past rewards
         self._refresh()
 
@@ -77,12 +86,32 @@ class Normalizer:
     def has_seen_nothing(self) -> bool:
         return bool(self._scales_observations and not self._observations.count)
 
+    @property
+    def compression(self) -> float:
+        """The `k` of `compression.py`."""
+        return float(self._compression[0])
+
+    def adapt_compression(self) -> None:
+        """Take an update's step towards what the returns call for.
+
+        That is none unless they are costs whose mean is well above their geometric mean. Where they
+        are gains, it is the largest that must be told apart.
+        """
+        cost, wanted = -self._returns.mean.item(), 0.0
+        if self._compresses and cost > 0:
+            spread = math.log(cost) - self._log_sizes.mean.item()
+            wanted = min(max(0.0, 2.5 * spread - 1), _MOST_COMPRESSION)
+        now = self.compression
+        self._compression[0] = min(max(wanted, now - _COMPRESSION_PACE), now + _COMPRESSION_PACE)
+
     def arrays(self) -> Arrays:
         """The state itself, not a copy."""
         moments = {"observations": self._observations, "returns": self._returns}
+        moments |= {"log_sizes": self._log_sizes} if self._compresses else {}
         arrays = {f"{a}.{b}": array for a, m in moments.items() for b, array in vars(m).items()}
         if not self._format_1:
             arrays |= {"observations.rest": self._rest, "observations.away": self._away}
+        arrays |= {"returns.compression": self._compression} if self._compresses else {}
         return arrays | ({"returns.largest": self._largest_return} if self._caps_returns else {})
 
     def restore(self, saved: Arrays) -> None:
@@ -122,6 +151,8 @@ class Normalizer:
             running = returns[t] * kept[t]
         self._running[experience.copies] = running
         self._returns.add(returns.reshape(-1, 1))
+        if self._compresses and returns.any():
+            self._log_sizes.add(np.log(np.abs(returns[returns != 0]))[:, None])
         for paid in (returns, *(each.rewards for each in experience.relabelled)):
             np.maximum(self._largest_return, np.abs(paid).max(), out=self._largest_return)
         self._refresh()

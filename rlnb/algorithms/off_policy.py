@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.compression import slopes_at
 from rlnb.algorithms.core import Arrays, Replay, Task
 from rlnb.algorithms.learner import BaseLearner, schedule
 from rlnb.algorithms.networks import Critics
@@ -52,10 +53,23 @@ class OffPolicyLearner(BaseLearner[Settings]):
     def make_critics(self, count: int) -> Critics:
         """So many networks of observations and actions, as one module that gives (count, batch)."""
         hidden = critic_layers(self.settings, self.observation_size + self.action_size)
-        return Critics(
+        critics = Critics(
             self.make_network(1, hidden=hidden, takes_actions=True, gives_values=True)
             for _ in range(count)
         )
+        for critic in critics:
+            critic.compression = lambda: self._normalizer.compression
+        return critics
+
+    def squared_errors(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
+        """For the values of `make_critics`: their weighted squared errors; (critics, batch).
+
+        An error counts as one in the network's output. Its weight never depends on the target, so
+        the critic still learns the mean, however rare a penalty is.
+        """
+        slopes = slopes_at(values.detach() / self._unit, self._normalizer.compression)
+        errors: Tensor = (values - targets) / slopes
+        return self.importance_weights(batch, errors) * errors.square()
 
     def importance_weights(self, batch: Batch, errors: Tensor) -> Tensor | float:
         """What to multiply each transition's loss by, which is 1 without `prioritized`.
@@ -104,6 +118,7 @@ class OffPolicyLearner(BaseLearner[Settings]):
     def _updating(self, count: int) -> Iterator[None]:
         for batch in self._batches(count):
             self.updates += 1
+            self._normalizer.adapt_compression()
             self.update_networks(batch)
             self._last_batch = batch
             self._train_memory()

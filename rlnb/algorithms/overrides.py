@@ -58,7 +58,7 @@ def _reports_errors(learner: type) -> bool:
     """Whether `importance_weights` is called, be it through `super().critic_loss`."""
     for kind in learner.__mro__:
         mentions = set().union(*map(_mentions, vars(kind).values()))
-        if "importance_weights" in mentions:
+        if mentions & {"importance_weights", "squared_errors"}:
             return True
         if "critic_loss" in vars(kind) and "super" not in _mentions(vars(kind)["critic_loss"]):
             break

@@ -57,8 +57,8 @@ class SACLearner(OffPolicyLearner[SAC]):
 
     def critic_loss(self, batch: Batch) -> Loss:
         """The loss for `self.critic`, and numbers for `run.updates`. Override it to change it."""
-        errors = self.critic(batch.observations, batch.actions) - self.targets(batch)
-        squares = self.importance_weights(batch, errors) * errors.square()
+        values = self.critic(batch.observations, batch.actions)
+        squares = self.squared_errors(batch, values, self.targets(batch))
         return 0.5 * squares.mean(dim=1).sum(), {}
 
     def actor_loss(self, batch: Batch) -> Loss:

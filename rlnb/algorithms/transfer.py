@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from rlnb.algorithms.compression import slopes_at
 from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import BaseLearner
 from rlnb.algorithms.memory import Memory
 from rlnb.algorithms.networks import Network
+from rlnb.algorithms.normalizer import compression_in
 from rlnb.policy import file, torch_layers
 from rlnb.policy.observations import Scaling
 from rlnb.policy.spec import PolicySpec
@@ -65,6 +67,8 @@ def copy_critic(learner: BaseLearner[Any], arrays: Arrays) -> bool:
         return False
     for name in tensors.keys() & arrays.keys():
         tensors[name].copy_(torch.tensor(arrays[name]))
+    # Ours starts out linear, and keeps the small values, which are those of a trained policy.
+    _multiply_outputs(learner, float(slopes_at(np.zeros(()), compression_in(arrays))))
     return True
 
 
@@ -88,10 +92,14 @@ def rescale_inputs(learner: BaseLearner[Any], old: Scaling | None, new: Scaling 
 @torch.no_grad()
 def rescale_values(learner: BaseLearner[Any], factor: float) -> None:
     """Multiply the critic's outputs, and the temperature that is weighed against them."""
-    for network in _networks(learner._optimizers["critic"].module):
-        network.layers[-1].get_parameter("matrix").mul_(factor)
+    _multiply_outputs(learner, factor)
     if temperature := learner._optimizers.get("log_temperature"):
         temperature.values += math.log(factor)
+
+
+def _multiply_outputs(learner: BaseLearner[Any], factor: float) -> None:
+    for network in _networks(learner._optimizers["critic"].module):
+        network.layers[-1].get_parameter("matrix").mul_(factor)
 
 
 def _networks(module: nn.Module) -> list[Network]:

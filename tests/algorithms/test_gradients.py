@@ -35,7 +35,6 @@ CASES = [
     (rlnb.PPO(**ON, layer_norm=True, activation="relu", critic_learning_rate=0.02), CHOICE),
 ]
 WITH_MEMORY = [(rlnb.A2C(**ON, memory=5), CHOICE), (rlnb.SAC(**OFF, memory=5, n_steps=2), BOX)]
-cases = pytest.mark.parametrize(("algorithm", "space"), CASES, ids=lambda case: repr(case)[:12])
 
 
 def serial(algorithm, space):
@@ -50,10 +49,16 @@ def serial(algorithm, space):
     return Serial(env, algorithm)
 
 
-@cases
-def test_every_gradient_and_statistic_is_autograds(algorithm, space):
+@pytest.mark.parametrize(
+    ("algorithm", "space", "compression"),
+    [(*case, 0) for case in CASES]
+    + [(kind(**OFF, prioritized=True), BOX, 3) for kind in (rlnb.SAC, rlnb.TD3, rlnb.DDPG)],
+    ids=lambda case: repr(case)[:12],
+)
+def test_every_gradient_and_statistic_is_autograds(algorithm, space, compression):
     training = serial(algorithm, space)
     learner, compared = training.learner, []
+    learner._normalizer._compression[:] = compression
 
     def checked(name, written):
         def gradient(batch):
