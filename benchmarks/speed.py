@@ -43,7 +43,8 @@ def ours(algorithm, env, width, settings, threads):
         after = run.pause()._control.status()
         return (after.steps - before.steps) / (after.time - before.time)
 
-    every_update = {"policy_delay": 1} if algorithm == "SAC" else {}  # as the peers' actors take
+    # The peers' actors take every update.
+    every_update = {"SAC": {"policy_delay": 1}, "PPO": {"target_kl": None}}.get(algorithm, {})
     agent = getattr(rlnb, algorithm)(hidden=(width, width), **settings, **every_update)
     with tempfile.TemporaryDirectory() as folder:
         run = rlnb.start(env, agent, steps=1e6, workers=2, threads=threads, seed=0, folder=folder)

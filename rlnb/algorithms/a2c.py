@@ -13,5 +13,5 @@ class A2CLearner(OnPolicyLearner[A2C]):
     def actor_loss(self, batch: Batch) -> Loss:
         """The loss for `self.actor`, and numbers for `run.updates`. Override it to change it."""
         log_probs, entropy = self.log_probs(batch.observations, batch.actions)
-        gain = log_probs * batch.advantages
-        return -gain.mean() - self.settings.ent_coef * entropy.mean(), {"entropy": entropy.mean()}
+        gain, bonus = log_probs * batch.advantages, float(self.settings.ent_coef) * entropy.mean()
+        return -gain.mean() - bonus, {"entropy": entropy.mean()}

@@ -2,7 +2,7 @@
 
 A plant that exploration has driven far from its set point can cost 10,000 times what it costs near
 it. A linear output errs by about as much everywhere, which near the set point is more than all
-that is left to gain. So an output `x` stands for `sinh(k x) / sinh(k)`, which makes errors relative.
+that is left to gain. So an output `x` stands for `sinh(k x) / sinh(k)`, and errors are relative.
 Beyond -1 and 1 that goes on as a straight line, so that a wild output cannot overflow.
 
 These functions take arrays or tensors, of scaled values. With `k = 0` they change nothing.

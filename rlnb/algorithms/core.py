@@ -30,6 +30,7 @@ class Task:
     device: str = "cpu"
     stale: bool = False  # whether a rollout may come from an older policy, as in async mode
     logged: int = 0  # steps of a dataset, which the replay buffer needs room for too
+    warm: bool = False  # whether the first policy is worth following, so no actions are random
     masks: bool = False  # whether each observation comes with an action mask
     format: int = 2  # of the run's folder when it began; it goes on reading and scaling as then
     warn: Callable[[str], None] = warnings.warn  # passes a warning on to the user

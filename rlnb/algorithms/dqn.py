@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from rlnb.algorithms.auto import critic_layers
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.learner import Loss, schedule
 from rlnb.algorithms.off_policy import OffPolicyLearner
-from rlnb.algorithms.settings import DQN, critic_layers
+from rlnb.algorithms.settings import DQN
 from rlnb.policy.actions import Choices
 from rlnb.policy.exploration import Greedy, Head
 
@@ -24,7 +25,7 @@ class DQNLearner(OffPolicyLearner[DQN]):
         network = self.make_network(self._actions.counts[0], hidden=hidden, gives_values=True)
         self.critic = self.add_network("critic", network)
         self.target_critic = self.add_target(self.critic)
-        self.add_state("_epsilon", 1.0)
+        self.add_state("_epsilon", self.settings.exploration_final_eps if self._task.warm else 1.0)
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
@@ -55,10 +56,6 @@ class DQNLearner(OffPolicyLearner[DQN]):
             # A resume with more steps stretches the schedule, but must not explore all over again.
             self._epsilon = min(due, max(self._epsilon, s.exploration_final_eps))
         return Greedy(self._epsilon)
-
-    def _skip_warm_up(self) -> None:
-        super()._skip_warm_up()
-        self._epsilon = self.settings.exploration_final_eps
 
     def state_values(self, observations: Tensor) -> Tensor:
         values: Tensor = self.critic(observations).amax(dim=1)

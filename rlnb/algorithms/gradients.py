@@ -68,7 +68,7 @@ def _lowest(critics: list[Tape], observations: Array, actions: Array, k: float) 
 
 class _OnPolicy:
     def __init__(self, learner: OnPolicyLearner[Any]) -> None:
-        self._learner = learner
+        self._learner, self._ent_coef = learner, learner.settings.ent_coef
         self._actor, self._critic = Tape(learner.actor), Tape(learner.critic)
         if isinstance(learner._actions, Choices):
             self._groups = groups(learner._actions.counts)
@@ -95,7 +95,7 @@ class _OnPolicy:
         entropy = -float(np.vdot(probs, logs)) / size
         pull, statistics = self._objective((chosen * logs).sum(axis=0), entropy, batch)
         gradient = pull * (chosen - probs)
-        if weight := self._learner.settings.ent_coef / size:
+        if weight := self._ent_coef / size:
             for group in self._groups:
                 p, log = probs[group], logs[group]
                 gradient[group] += weight * p * (log - (p * log).sum(axis=0))
@@ -108,7 +108,7 @@ class _OnPolicy:
         squares, constant = z * z, self._log_std.sum() + len(z) * LOG_ROOT_2PI
         log_probs = -0.5 * squares.sum(axis=0) - constant
         pull, statistics = self._objective(log_probs, constant + 0.5 * len(z), batch)
-        self._log_std_gradient[:] = np.dot(squares - 1, pull) - self._learner.settings.ent_coef
+        self._log_std_gradient[:] = np.dot(squares - 1, pull) - self._ent_coef
         self._actor.backward(pull * z * precision)
         return statistics
 
@@ -116,7 +116,7 @@ class _OnPolicy:
         self, log_probs: Array, entropy: float, batch: Batch
     ) -> tuple[Array, Statistics]:
         """The loss's gradient in each log-probability, and its statistics."""
-        size, bonus = len(log_probs), self._learner.settings.ent_coef * entropy
+        size, bonus = len(log_probs), self._ent_coef * entropy
         if not isinstance(self._learner, PPOLearner):
             loss = -np.dot(log_probs, batch.advantages) / size - bonus
             return batch.advantages / -size, {"actor_loss": loss, "entropy": entropy}

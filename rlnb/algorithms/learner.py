@@ -14,6 +14,7 @@ from rlnb._legacy.formats import upgrade_learner
 from rlnb._util.memory import LARGE
 from rlnb._util.wording import listing, suggest
 from rlnb.algorithms import loss_checks
+from rlnb.algorithms.auto import critic_rate, settled
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays, Diverged, Replay, Sequences, Task
 from rlnb.algorithms.fields import not_negative
@@ -22,7 +23,7 @@ from rlnb.algorithms.memory import Memory
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
 from rlnb.algorithms.optimizer import Module, Optimizer, Target
-from rlnb.algorithms.settings import Algorithm, critic_rate
+from rlnb.algorithms.settings import Algorithm
 from rlnb.algorithms.state import SavedState, to_array
 from rlnb.policy import encoders, layers, torch_layers
 from rlnb.policy.actions import actions_of
@@ -48,7 +49,6 @@ class BaseLearner(Generic[Settings]):
     # How `warm_start.py` holds a policy back: by adding to a loss's gradient, or by smaller steps.
     _after_gradient: Callable[[str, Batch], None] | None = None
     _actor_pace = 1.0
-    _warms_up = True  # whether it begins from nothing
     _memory_rate = 1.0  # the memory's learning rate, as a share of the settings'
     _memory_ignores: Sequence[str] = ()  # the losses that do not train the memory
 
@@ -57,7 +57,7 @@ class BaseLearner(Generic[Settings]):
         masked = masked_counts(task.action_space, task.masks)
         self._layout = layout_for(settings, task.observation_space, task.format, masked)
         self._actions = actions_of(task.action_space)
-        self.settings, self.action_space = settings, task.action_space
+        self.settings, self.action_space = settled(settings, task), task.action_space
         self.observation_size, self.action_size = self._layout.width, self._actions.size
         self.steps = self.updates = 0
         self._progress = 0.0  # the share of the run that is done
@@ -308,10 +308,6 @@ class BaseLearner(Generic[Settings]):
     def _signs(self) -> dict[str, float]:
         """What `run.health()` needs besides the losses. A name that a loss reports comes first."""
         return {f"{name}_grad_norm": self._optimizers[name].take_norm() for name in self._rates}
-
-    def _skip_warm_up(self) -> None:
-        """The first policy is worth following, so no actions are random."""
-        self._warms_up = False
 
     def _fit_critic(self, lessons: Sequence[Experience], count: int) -> Iterator[None]:
         """So many updates that leave an actor as it is. Yields after each."""

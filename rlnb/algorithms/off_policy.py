@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlnb.algorithms.auto import critic_layers
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.compression import slopes_at
 from rlnb.algorithms.core import Arrays, Replay, Task
@@ -15,7 +16,7 @@ from rlnb.algorithms.networks import Critics
 from rlnb.algorithms.priorities import FIRST_BETA, Priorities
 from rlnb.algorithms.replay import buffer_for
 from rlnb.algorithms.returns import explained_variance
-from rlnb.algorithms.settings import OffPolicy, critic_layers
+from rlnb.algorithms.settings import OffPolicy
 from rlnb.algorithms.state import to_array
 from rlnb.policy.experience import Experience
 from rlnb.policy.exploration import Head
@@ -41,12 +42,13 @@ class OffPolicyLearner(BaseLearner[Settings]):
 
     def __init__(self, settings: Settings, task: Task) -> None:
         super().__init__(settings, task)
+        self._learning_starts = int(self.settings.learning_starts)
         self._replay = buffer_for(settings, task, self._layout)
         self._priorities = Priorities(self._replay.capacity) if settings.prioritized else None
         self._saved_priorities: np.ndarray | None = None  # until the buffer has been restored
         self._pending_updates: float
         self.add_state("_pending_updates", 0.0)  # the fraction that the last round left over
-        self._random_episodes_left = _random_episodes(settings)
+        self._random_episodes_left = _random_episodes(self.settings)
         if self._random_episodes_left:
             self.add_state("_random_episodes_left", self._random_episodes_left)
 
@@ -107,8 +109,8 @@ class OffPolicyLearner(BaseLearner[Settings]):
         self._normalizer.observe(experience)
         ended = int(experience.ended.sum())
         self._random_episodes_left = max(0, self._random_episodes_left - ended)
-        counted = min(experience.size, max(0, self.steps - self.settings.learning_starts))
-        if self._replay.stop < min(self.settings.learning_starts, self._replay.capacity):
+        counted = min(experience.size, max(0, self.steps - self._learning_starts))
+        if self._replay.stop < min(self._learning_starts, self._replay.capacity):
             counted = 0  # A new stage has emptied the buffer, and a few rows would be overfit.
         owed = self._pending_updates + counted * self.settings.updates_per_step
         due, self._pending_updates = divmod(owed, 1)
@@ -180,14 +182,14 @@ class OffPolicyLearner(BaseLearner[Settings]):
         return Batch(fields, lambda _, array: self._for_losses(array))
 
     def _head(self) -> Head:
-        is_early = self._warms_up and self.steps < min(self._task.steps / 4, _MOST_RANDOM_STEPS)
-        head, explores = self.exploration_head(), self._random_episodes_left and is_early
+        last = 0 if self._task.warm else min(self._task.steps / 4, _MOST_RANDOM_STEPS)
+        head, explores = self.exploration_head(), self._random_episodes_left and self.steps < last
         if self._warming_up() or (explores and self.updates < _MOST_BLIND_UPDATES):
             return head.at_random(drifts=_random_episodes(self.settings) > 0)
         return head.drifting() if explores else head
 
     def _warming_up(self) -> bool:
-        return self._warms_up and self.steps < self.settings.learning_starts
+        return not (self._task.warm or self.updates) and self.steps < self._learning_starts
 
 
 def _random_episodes(settings: OffPolicy) -> int:

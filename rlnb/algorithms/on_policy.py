@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from rlnb._util.memory import LARGE
+from rlnb.algorithms.auto import critic_layers
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import BaseLearner, Loss
 from rlnb.algorithms.memory import ages, in_rollout, shuffled_sequences
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.returns import advantages, explained_variance
-from rlnb.algorithms.settings import OnPolicy, critic_layers
+from rlnb.algorithms.settings import OnPolicy
 from rlnb.policy.actions import groups
 from rlnb.policy.experience import Experience, flat
 from rlnb.policy.exploration import LOG_ROOT_2PI, Categorical, Gaussian, Head, Hybrid
@@ -104,7 +105,7 @@ class OnPolicyLearner(BaseLearner[Settings]):
             self._normalizer.observe(experience)
         if self._recurrent:
             self._ages = ages(experience.ended, self.settings.sequence_length)
-        if self._warms_up and not self.updates and self._task.format > 1:
+        if not (self._task.warm or self.updates) and self._task.format > 1:
             self._start_at_level(experience)
         rollout, minibatches = self._rollout(experience), self._minibatches(experience.size)
         self._explained = explained_variance(rollout["values"], rollout["returns"])

@@ -26,7 +26,7 @@ class PPOLearner(OnPolicyLearner[PPO]):
         clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
         # The lower of the two: moving further than the clip range earns nothing.
         gain = torch.min(ratio * batch.advantages, clipped * batch.advantages)
-        return -gain.mean() - self.settings.ent_coef * entropy.mean(), {
+        return -gain.mean() - float(self.settings.ent_coef) * entropy.mean(), {
             "entropy": entropy.mean(),
             "approx_kl": (ratio - 1 - log_ratio).mean(),
             "clip_fraction": (clipped != ratio).float().mean(),

@@ -200,11 +200,11 @@ class Algorithm:
         """A value that is given holds for the critic too, even where it is the default."""
         for name in ("hidden", "learning_rate"):
             is_alone = {name, f"critic_{name}"} & vars(self)["_named"] == {name}
-            if is_alone and _is_auto(self, name):
+            if is_alone and is_auto(self, name):
                 vars(self)[f"critic_{name}"] = None
 
 
-def _is_auto(algorithm: Algorithm, name: str) -> bool:
+def is_auto(algorithm: Algorithm, name: str) -> bool:
     """Whether the critic's own value of a setting is left to us."""
     own, shared = getattr(algorithm, f"critic_{name}"), getattr(algorithm, name)
     return bool(own == "auto" and shared == getattr(Algorithm, name))
@@ -245,8 +245,10 @@ class OnPolicy(Algorithm):
     gae_lambda: float = setting(
         default=0.95, check=share, help="0 trusts the critic; 1 trusts the rewards that came."
     )
-    ent_coef: float = setting(
-        default=0.0, check=not_negative, help="The weight of the entropy bonus."
+    ent_coef: float | str = setting(
+        default=0.0,
+        check=_auto_or(not_negative),
+        help='The weight of the entropy bonus. "auto" is 0.01 with discrete actions, or else 0.',
     )
     normalize_advantage: bool = setting(
         default=True, check=flag, help="Give a rollout's advantages mean 0 and deviation 1."
@@ -271,6 +273,7 @@ class PPO(OnPolicy):
 
     critic_learning_rate: float | Callable[[float], float] | str | None = "auto"
     gae_lambda: float = 0.9
+    ent_coef: float | str = "auto"
     batch_size: int = setting(default=256, check=count, help="Steps in a minibatch.")
     n_epochs: int = setting(default=10, check=count, help="Passes over each rollout.")
     clip_range: float = setting(
@@ -282,7 +285,7 @@ class PPO(OnPolicy):
         help="If given, the clip range moves to this in a straight line over the run.",
     )
     target_kl: float | None = setting(
-        default=None,
+        default=0.02,
         check=optional(positive),
         help="The actor stops learning from a rollout once its KL is 1.5 times this.",
     )
@@ -305,8 +308,11 @@ class OffPolicy(Algorithm):
     buffer_size: int = setting(
         default=1_000_000, check=count, help="The most transitions that the replay buffer holds."
     )
-    learning_starts: int = setting(
-        default=500, check=count_or_zero, help="Steps with random actions before the first update."
+    learning_starts: int | str = setting(
+        default=500,
+        check=_auto_or(count_or_zero),
+        help='Steps with random actions before the first update. "auto" is 500; for more than '
+        "three actions it is a fifth of the run, from 500 to 5,000.",
     )
     updates_per_step: float = setting(
         default=1.0,
@@ -344,7 +350,7 @@ class DQN(OffPolicy):
     action_spaces = (spaces.Discrete,)
 
     batch_size: int = 128
-    learning_starts: int = 1000
+    learning_starts: int | str = 1000
     updates_per_step: float = 0.25
     train_freq: int = 16
     n_steps: int = 3
@@ -373,12 +379,13 @@ class Continuous(OffPolicy):
     action_spaces = (spaces.Box,)
 
     critic_hidden: tuple[int, ...] | str | None = "auto"
+    learning_starts: int | str = "auto"
     tau: float = 0.02
     random_episodes: int | None = setting(
         default=None,
         check=optional(count_or_zero),
         help="The first episodes get wide noise that drifts, for at most a quarter of the run "
-        "or 10,000 steps. By default 8, or none if you change learning_starts.",
+        "or 10,000 steps. By default 8 where learning_starts is 500, and otherwise none.",
         formerly=0,
     )
 
@@ -468,17 +475,3 @@ def steps_per_round(algorithm: Algorithm) -> int:
     """How many steps each environment takes between two looks at the policy."""
     assert isinstance(algorithm, OnPolicy | OffPolicy)
     return max(algorithm.n_steps, getattr(algorithm, "train_freq", 1))
-
-
-def critic_layers(algorithm: Algorithm, inputs: int) -> tuple[int, ...]:
-    """The widths of a critic that has so many inputs."""
-    if isinstance(algorithm.critic_hidden, tuple):
-        return algorithm.critic_hidden
-    return (128, 128) if _is_auto(algorithm, "hidden") and inputs > 12 else algorithm.hidden
-
-
-def critic_rate(algorithm: Algorithm) -> float | Callable[[float], float] | None:
-    """The critic's learning rate, where it differs from the actor's."""
-    if isinstance(own := algorithm.critic_learning_rate, str):
-        return 3e-3 if _is_auto(algorithm, "learning_rate") else None
-    return own

@@ -42,7 +42,8 @@ class WarmStart:
         packed = source if isinstance(source, dict) else {}
         self._data = Dataset(*packed["dataset"]) if "dataset" in packed else None
         self._budget, logged = task.steps, len(self._data or ())
-        self._learner = learner = make(replace(task, steps=max(1, task.steps), logged=logged))
+        task = replace(task, steps=max(1, task.steps), logged=logged, warm=True)
+        self._learner = learner = make(task)
         self.settings = learner.settings
         self._teacher = from_bytes(packed["policy"], "start_from") if "policy" in packed else None
         self._lessons: list[Experience] = []
@@ -50,7 +51,6 @@ class WarmStart:
         self._handover: int | None = None  # the step at which it took place
         self._anchor = Anchor(learner)
         self._has_policy, self._value_scale = False, 0.0  # the latter is the copied critic's unit
-        learner._skip_warm_up()
         if self._data and learner._recurrent:
             raise Unfit(
                 "an agent with memory cannot start from a Dataset, which has no states of it.",

@@ -179,10 +179,10 @@ class RunFolder:
         data = asdict(replace(status, failure=None))
         if status.failure:  # The actions for a replay can be many, so only the table has them.
             data["failure"] = failure_to_json(replace(status.failure, episode_actions=None))
-        write_json(self.path / "status.json", data)
-        if status.state in ENDED:
+        if status.state in ENDED:  # first, since whoever sees the end may move or delete the folder
             with suppress(OSError):
                 write_json(self.path / _ENDING, data, durable=True)
+        write_json(self.path / "status.json", data)
 
     def _read_status(self, name: str) -> Status | None:
         try:

@@ -9,9 +9,10 @@ from support.serial import Serial
 from support.tasks import Walk
 
 import rlnb
+from rlnb.algorithms.auto import critic_layers, critic_rate
 from rlnb.algorithms.core import Task
+from rlnb.algorithms.factory import make_learner
 from rlnb.algorithms.normalizer import Normalizer
-from rlnb.algorithms.settings import critic_layers, critic_rate
 from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.policy.observations import Layout
 
@@ -69,6 +70,50 @@ def test_a_critic_grows_with_its_inputs_unless_widths_are_given(agent, widths):
 def test_a_learning_rate_that_is_given_holds_for_the_critic_too():
     agents = rlnb.PPO(gamma=0.9), rlnb.PPO(learning_rate=1e-3), rlnb.PPO(learning_rate=1e-4)
     assert [critic_rate(AlgorithmConfig.of(a).load()) for a in agents] == [3e-3, None, None]
+
+
+def learner_of(agent, actions, steps=100_000, **task):
+    return make_learner(agent, Task(spaces.Box(-1, 1, (2,)), actions, steps, 1, 0, **task))
+
+
+@pytest.mark.parametrize(
+    ("agent", "actions", "weight"),
+    [
+        (rlnb.PPO(), spaces.Discrete(3), 0.01),
+        (rlnb.PPO(), spaces.Box(-1, 1), 0),
+        (rlnb.PPO(), spaces.Tuple([spaces.Box(-1, 1), spaces.Discrete(2)]), 0.01),
+        (rlnb.PPO(ent_coef=0), spaces.Discrete(3), 0),
+        (rlnb.A2C(), spaces.Discrete(3), 0),
+    ],
+)
+def test_ppo_keeps_discrete_choices_in_play(agent, actions, weight):
+    before = repr(agent)
+    assert learner_of(agent, actions).settings.ent_coef == weight
+    assert repr(agent) == before
+
+
+@pytest.mark.parametrize(
+    ("agent", "size", "task", "steps"),
+    [
+        (rlnb.SAC(), 3, {}, 500),
+        (rlnb.SAC(), 4, {}, 5000),
+        (rlnb.TD3(), 4, {"steps": 10_000}, 2000),
+        (rlnb.DDPG(), 4, {"steps": 1000}, 500),
+        (rlnb.SAC(), 4, {"warm": True}, 500),
+        (rlnb.SAC(learning_starts=500), 4, {}, 500),
+    ],
+)
+def test_many_actions_are_tried_at_random_for_longer(agent, size, task, steps):
+    assert learner_of(agent, spaces.Box(-1, 1, (size,)), **task).settings.learning_starts == steps
+
+
+def test_a_resume_with_more_steps_does_not_go_back_to_random_actions():
+    actions = spaces.Box(-1, 1, (4,))
+    short, long = learner_of(rlnb.SAC(), actions, 3000), learner_of(rlnb.SAC(), actions)
+    assert long.policy_spec().head.uniform
+    short.steps, short.updates = 3000, 2400
+    long.restore_state(*short.checkpoint_state())
+    assert not long.policy_spec().head.uniform
 
 
 def test_a_signal_that_mostly_rests_is_not_blown_up():

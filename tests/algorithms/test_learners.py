@@ -1,6 +1,7 @@
 """Learning traps, and a learner's state."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -126,7 +127,7 @@ def test_a_function_gives_the_learning_rate_for_the_share_that_is_left():
 def test_the_critic_has_its_own_learning_rate_and_layers(own):
     algorithm = rlnb.A2C(critic_learning_rate=own, critic_hidden=(5,), hidden=(3, 3))
     training = Serial(Walk, algorithm)
-    training.learner._skip_warm_up()
+    training.learner._task = replace(training.learner._task, warm=True)  # no leap to a level
     networks = training.learner._optimizers
     before = {name: each.values.clone() for name, each in networks.items()}
     training.train(1)

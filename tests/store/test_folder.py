@@ -136,3 +136,11 @@ def test_a_death_is_told_with_its_signal_though_that_is_noted_a_moment_later(fol
         trainer.kill()
     threading.Timer(0.1, lease.note_exit, [trainer.returncode]).start()
     assert describe_exit(trainer.returncode) in folder.status().reason
+
+
+def test_nothing_is_written_after_the_status_that_says_a_run_has_ended(folder, monkeypatch):
+    """Whoever waits for it may delete the folder at once."""
+    written = []
+    monkeypatch.setattr("rlnb.store.folder.write_json", lambda p, *_, **__: written.append(p.name))
+    folder.write_status(Status(state="finished"))
+    assert written == ["ending.json", "status.json"]

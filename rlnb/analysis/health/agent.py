@@ -156,7 +156,7 @@ def exploration_gone(run: Evidence) -> Finding | None:
     if isinstance(actions, Choices):
         most = sum(map(math.log, actions.counts))
         evidence = f"the entropy is {entropy:.2g} of at most {most:.2g}"
-        is_gone, remedy = entropy < 0.1 * most, "ent_coef=0.01 and a lower learning_rate"
+        is_gone, remedy = entropy < 0.1 * most, "ent_coef=0.05 and a lower learning_rate"
         if (epsilon := median(run.recent("epsilon"))) < 0.01:
             evidence = f"only {epsilon:.1%} of the actions are random"
             is_gone, remedy = True, "exploration_final_eps=0.05"

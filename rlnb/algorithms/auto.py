@@ -1,0 +1,38 @@
+"""What "auto" means for a setting. It follows the spaces and the run, and never a task's name."""
+
+import copy
+from collections.abc import Callable
+from typing import TypeVar
+
+from rlnb.algorithms.core import Task
+from rlnb.algorithms.settings import Algorithm, OffPolicy, OnPolicy, is_auto
+from rlnb.policy.actions import actions_of
+
+Settings = TypeVar("Settings", bound=Algorithm)
+
+
+def settled(algorithm: Settings, task: Task) -> Settings:
+    """A copy with numbers for `ent_coef` and `learning_starts`, which users' learners read."""
+    actions, made = actions_of(task.action_space), copy.copy(algorithm)
+    if isinstance(made, OnPolicy) and made.ent_coef == "auto":
+        # A choice that is given up is never tried again. A Gaussian must narrow to be precise.
+        vars(made)["ent_coef"] = 0.01 if actions.counts else 0.0
+    if isinstance(made, OffPolicy) and made.learning_starts == "auto":
+        # Having seen few of their combinations, an agent settles on the first that pays.
+        longest = 5000 if actions.size > 3 and not task.warm else 500
+        vars(made)["learning_starts"] = min(max(500, task.steps // 5), longest)
+    return made
+
+
+def critic_layers(algorithm: Algorithm, inputs: int) -> tuple[int, ...]:
+    """The widths of a critic that has so many inputs."""
+    if isinstance(algorithm.critic_hidden, tuple):
+        return algorithm.critic_hidden
+    return (128, 128) if is_auto(algorithm, "hidden") and inputs > 12 else algorithm.hidden
+
+
+def critic_rate(algorithm: Algorithm) -> float | Callable[[float], float] | None:
+    """The critic's learning rate, where it differs from the actor's."""
+    if isinstance(own := algorithm.critic_learning_rate, str):
+        return 3e-3 if is_auto(algorithm, "learning_rate") else None
+    return own
