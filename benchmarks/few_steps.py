@@ -28,6 +28,8 @@ WITHOUT = {
     "wider critics": SAC(critic_hidden=None),
     "quick targets": SAC(tau=0.005),
     "more entropy": SAC(target_entropy="auto"),
+    "recent replay": SAC(prefer_recent=False),
+    "a longer warm-up": SAC(learning_starts=500),
 }
 EVERY = 5000
 
@@ -77,10 +79,13 @@ def curves(tasks, seeds):
 
 
 def compare(agents, step, tasks, seeds):
-    """The mean of the last three evaluations up to a step. No default depends on a run's length."""
+    """The mean of the last three evaluations up to a step.
+
+    From 40,000 steps on, a run begins as a longer one does. Below that, `SAC()` is trained anew.
+    """
     rows = []
     for name, agent in {"`SAC()`": SAC(), **agents}.items():
-        steps = 100_000 if agent == SAC() else step
+        steps = 100_000 if agent == SAC() and step >= 40_000 else step
         found = ([run["curve"] for run in results(task, agent, steps, seeds)] for task in tasks)
         rows.append(
             [name, *(summary([np.mean(c[: step // EVERY][-3:]) for c in f]) for f in found)]

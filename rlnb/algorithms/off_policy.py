@@ -167,7 +167,9 @@ class OffPolicyLearner(BaseLearner[Settings]):
     def _sample_batch(self) -> Batch:
         size, n_steps = self.settings.batch_size, self.settings.n_steps
         if not self._recurrent:
-            return self._batch(self._replay.sample(self._rng, size, n_steps))
+            # Before the first step the rows are a log's, whose order means nothing.
+            prefer_recent = self.settings.prefer_recent and self.steps > 0
+            return self._batch(self._replay.sample(self._rng, size, n_steps, prefer_recent))
         length = self.settings.sequence_length
         steps, sequences = self._replay.sequences(self._rng, size, length, n_steps)
         fields = self._replay.transitions(

@@ -92,8 +92,14 @@ class ReplayBuffer:
             rows["discounts"] = self._gamma * ~rows.pop("terminated")
             self._append({**rows, "previous": np.zeros(len(each.rewards), np.int32)})
 
-    def sample(self, rng: np.random.Generator, count: int, n_steps: int) -> Arrays:
-        return self.transitions(rng.integers(self.first, self.stop, count) % self.capacity, n_steps)
+    def sample(
+        self, rng: np.random.Generator, count: int, n_steps: int, prefer_recent: bool = False
+    ) -> Arrays:
+        if prefer_recent:  # The oldest rows still come half as often as they would uniformly.
+            rows = self.stop - 1 - (rng.random(count) ** 2 * (self.stop - self.first)).astype(int)
+        else:
+            rows = rng.integers(self.first, self.stop, count)
+        return self.transitions(rows % self.capacity, n_steps)
 
     def transitions(self, places: np.ndarray, n_steps: int) -> Arrays:
         """Up to `n_steps` from each of these places. They are fewer where the episode ends."""

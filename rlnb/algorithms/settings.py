@@ -330,6 +330,13 @@ class OffPolicy(Algorithm):
     tau: float = setting(
         default=0.005, check=positive_share, help="How far a target network moves in an update."
     )
+    prefer_recent: bool = setting(
+        default=False,
+        check=flag,
+        help="Draw half of each batch from the newest quarter of the buffer, and not uniformly. "
+        "It has no effect with prioritized or memory.",
+        formerly=False,
+    )
     prioritized: bool = setting(
         default=False,
         check=flag,
@@ -381,6 +388,7 @@ class Continuous(OffPolicy):
     critic_hidden: tuple[int, ...] | str | None = "auto"
     learning_starts: int | str = "auto"
     tau: float = 0.02
+    prefer_recent: bool = True
     random_episodes: int | None = setting(
         default=None,
         check=optional(count_or_zero),

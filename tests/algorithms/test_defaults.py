@@ -1,6 +1,7 @@
 """The ingredients of the default agents."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -114,6 +115,17 @@ def test_a_resume_with_more_steps_does_not_go_back_to_random_actions():
     short.steps, short.updates = 3000, 2400
     long.restore_state(*short.checkpoint_state())
     assert not long.policy_spec().head.uniform
+
+
+@pytest.mark.parametrize(
+    ("agent", "share"), [(rlnb.SAC, 0.5), (partial(rlnb.SAC, prefer_recent=False), 0.25)]
+)
+def test_sac_prefers_recent_steps(agent, share):
+    serial = Serial("Pendulum-v1", agent(batch_size=4000, learning_starts=1000))
+    serial.train(50)
+    newest = serial.learner._replay.rows(300, 100)["actions"]
+    drawn = serial.learner._sample_batch().actions
+    assert np.isin(drawn, newest).mean() == pytest.approx(share, abs=0.03)
 
 
 def test_a_signal_that_mostly_rests_is_not_blown_up():

@@ -81,3 +81,17 @@ def test_extras_stay_with_their_step():
     replay.add(fragment(1, 2, 3, note=[10, 20, 30]))
     batch = replay.sample(np.random.default_rng(0), 20, n_steps=2)
     assert (batch["note"] == 10 * batch["observations"][:, 0]).all()
+
+
+@pytest.mark.parametrize(
+    ("prefer_recent", "newest_quarter", "oldest_tenth"), [(False, 0.25, 0.1), (True, 0.5, 0.051)]
+)
+def test_recent_steps_can_be_preferred_and_none_is_forgotten(
+    prefer_recent, newest_quarter, oldest_tenth
+):
+    replay = buffer(100)
+    replay.add(fragment(*range(130)))
+    drawn = replay.sample(np.random.default_rng(0), 50_000, 1, prefer_recent)["rewards"]
+    assert set(drawn) == set(range(30, 130))
+    assert (drawn >= 105).mean() == pytest.approx(newest_quarter, abs=0.01)
+    assert (drawn < 40).mean() == pytest.approx(oldest_tenth, abs=0.005)
