@@ -55,13 +55,13 @@ class OffPolicyLearner(BaseLearner[Settings]):
     def make_critics(self, count: int) -> Critics:
         """So many networks of observations and actions, as one module that gives (count, batch)."""
         hidden = critic_layers(self.settings, self.observation_size + self.action_size)
-        critics = Critics(
+        critics = [
             self.make_network(1, hidden=hidden, takes_actions=True, gives_values=True)
             for _ in range(count)
-        )
+        ]
         for critic in critics:
             critic.compression = lambda: self._normalizer.compression
-        return critics
+        return Critics(critics)
 
     def squared_errors(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
         """For the values of `make_critics`: their weighted squared errors; (critics, batch).

@@ -1,9 +1,9 @@
 """What `tune` searches: the user's ranges and choices as Optuna's distributions."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, get_args
 
 from optuna import distributions as kinds
 
@@ -105,6 +105,13 @@ class Space:
             return resolved if type(resolved) in (int, float) else given.get(key, _UNKNOWN)
         return (given.get("env_kwargs") or {}).get(key.partition(".")[2], _UNKNOWN)
 
+    def _kind_of_number(self, key: str, default: Any) -> type | None:
+        """What a setting takes, by its default or, where that is "auto" or None, by its type."""
+        if type(default) in (int, float) and not key.startswith("env_kwargs."):
+            return type(default)
+        declared = {f.name: f.type for f in fields(self.base.arguments["algorithm"])}
+        return next((kind for kind in (float, int) if kind in get_args(declared.get(key))), None)
+
     def _distribution(self, key: Any, given: Any) -> kinds.BaseDistribution:
         if isinstance(given, kinds.CategoricalDistribution):
             given = list(given.choices)
@@ -122,9 +129,8 @@ class Space:
         log = len(given) == 3
         low = arguments.number(f"The low end of {entry}", given[0], *[0] * log, above=log)
         high = arguments.number(f"The high end of {entry}", given[1], low, above=True)
-        # A setting's default says whether it takes whole numbers, and otherwise the ends do.
-        known = type(default) in (int, float) and not key.startswith("env_kwargs.")
-        if all(isinstance(each, Integral) for each in ([default] if known else given[:2])):
+        number = self._kind_of_number(key, default)
+        if number is int or (not number and all(isinstance(end, Integral) for end in given[:2])):
             low, high = (arguments.whole(f"Each end of {entry}", end, low) for end in (low, high))
             return kinds.IntDistribution(low, high, log)
         return kinds.FloatDistribution(low, high, log)

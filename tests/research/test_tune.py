@@ -178,7 +178,7 @@ def test_the_space_takes_every_kind_of_key_and_value(world):
     }
     result = study(4, "ppo", space, finalists=0, env_kwargs={"g": 9.8, "render_mode": None})
     first, last = (result.table().iloc[place] for place in (0, -1))
-    assert first[:6].tolist() == ["(64, 64)", 10, 0, 1e-3, 8, 9.8]
+    assert first[:6].tolist() == ["(64, 64)", 10, "auto", 1e-3, 8, 9.8]
     assert result.runs[0].settings["n_envs"] == 8
     assert 0 < last.ent_coef < 1
     assert result.best.n_epochs == result.table().n_epochs.max()
@@ -192,7 +192,14 @@ def test_each_agent_has_a_usual_space_around_its_defaults(world, name):
     first, second = study(2, name, None, finalists=0).study.trials
     assert second.state.name == "COMPLETE"
     assert {"learning_rate", "gamma", "n_steps"} <= second.params.keys()
-    assert second.params.keys() - first.params.keys() <= {"n_steps"}  # These runs are very short.
+    # These runs are very short, and PPO's ent_coef is "auto".
+    assert second.params.keys() - first.params.keys() <= {"n_steps", "ent_coef"}
+
+
+def test_a_range_has_the_kind_of_number_that_its_setting_takes_also_where_that_is_auto(world):
+    space = {"learning_starts": (1e2, 2e3), "ent_coef": (0, 1), "max_grad_norm": (1, 2)}
+    drawn = study(2, "sac", space, finalists=0).study.trials[1].params
+    assert [type(drawn[key]) for key in space] == [int, float, float]
 
 
 @pytest.mark.parametrize(
