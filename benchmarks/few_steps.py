@@ -25,7 +25,7 @@ TASKS = {
 }
 WITHOUT = {
     "averaging": SAC(averaging=0),
-    "wider critics": SAC(critic_hidden=None),
+    "wider networks": SAC(hidden=(64, 64)),
     "quick targets": SAC(tau=0.005),
     "more entropy": SAC(target_entropy="auto"),
     "recent replay": SAC(prefer_recent=False),

@@ -4,6 +4,7 @@ It takes a job as JSON, and prints its result as JSON.
 """
 
 import json
+import math
 import sys
 import time
 
@@ -42,17 +43,18 @@ def speed(job):
 class UntilSolved(BaseCallback):
     def __init__(self, job):
         super().__init__()
-        self.job, self.due, self.judging, self.seconds = job, job["every"], 0.0, None
+        self.job, self.due, self.judging, self.seconds = job, job["every"], 0.0, math.inf
 
     def _on_step(self):
+        seconds = time.time() - self.job["started"] - self.judging
         if self.num_timesteps < self.due:
-            return True
+            return seconds < self.job["limit"]
         self.due += self.job["every"]
         began = time.time()
         if self.score() >= self.job["mark"]:
-            self.seconds = began - self.job["started"] - self.judging
+            self.seconds = seconds
         self.judging += time.time() - began
-        return self.seconds is None
+        return self.seconds == math.inf
 
     def score(self):
         envs = [gym.make(self.job["env"]) for _ in self.job["episodes"]]
@@ -74,7 +76,7 @@ class UntilSolved(BaseCallback):
 
 
 def solve(job):
-    """Seconds from the start of the process, and steps, until the mark is reached."""
+    """Seconds from the start of the process, and steps, until the mark or the limit is reached."""
     judge = UntilSolved(job)
     build(job).learn(job["steps"], callback=judge)
     print(json.dumps([judge.seconds, judge.num_timesteps]))

@@ -1,11 +1,13 @@
 """Seconds from process start to solved: rlnb's defaults against the peers on RL Zoo's settings.
 
-    python benchmarks/solving.py PEERS_PYTHON
+    python benchmarks/solving.py PEERS_PYTHON [--tasks] [--seeds]
 
 Every library is judged at the same steps on the same 100 episodes, and judging is not timed.
 """
 
+import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,6 @@ from common import EVALUATION_SEED, print_machine, print_table, score, start_pee
 
 import rlnb
 
-SEEDS = range(5)
 ZOO_PPO = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20}
 CARTPOLE = {
     "env": "CartPole-v1",
@@ -39,6 +40,16 @@ PENDULUM = {
     "n_envs": 1,
     "settings": {"learning_rate": 1e-3},
 }
+HOPPER = PENDULUM | {
+    "env": "Hopper-v5",
+    "mark": 2000,
+    "best_reward": 10,
+    "steps": 100_000,
+    "every": 4096,
+    "settings": {"learning_starts": 10_000},
+    "patience": 4,  # A peer would take half an hour, so it gets this multiple of rlnb's time.
+}
+TASKS = {task["env"]: task for task in (CARTPOLE, PENDULUM, HOPPER)}
 
 # The policies are kept with the time at which each was there, and judged afterwards.
 OURS = """
@@ -62,33 +73,45 @@ def ours(task, seed, count=10):
                 written = (run.folder / "policies" / f"step-{step}.safetensors").stat().st_mtime
                 return written - started, step
     if count * task["every"] >= task["steps"]:
-        return None, task["steps"]
+        return math.inf, task["steps"]
     return ours(task, seed, 2 * count)
 
 
-def theirs(python, library, task, seed):
+def theirs(python, library, task, seed, limit):
     episodes = list(range(EVALUATION_SEED, EVALUATION_SEED + 100))
     threads = 1 if task["algorithm"] == "PPO" else 2  # the quicker for SB3 in speed.py
     job = {"library": library, "seed": seed, "threads": threads, "episodes": episodes}
-    peer = start_peer(python, measure="solve", **task, **job, started=time.time())
+    peer = start_peer(python, measure="solve", **task, **job, limit=limit, started=time.time())
     return json.loads(peer.communicate()[0].splitlines()[-1])
 
 
-def compare(python, task):
+def compare(python, task, seeds):
     results = {"rlnb": [], "stable_baselines3": [], "sbx": []}
-    for seed in SEEDS:
+    for seed in seeds:
         for library, found in results.items():
-            found.append(
-                ours(task, seed) if library == "rlnb" else theirs(python, library, task, seed)
-            )
+            if library == "rlnb":
+                found.append(ours(task, seed))
+                limit = task.get("patience", math.inf) * found[-1][0]
+            else:
+                found.append(theirs(python, library, task, seed, limit))
             print(task["env"], library, seed, found[-1], file=sys.stderr, flush=True)
-    seconds = [median(s or float("inf") for s, _ in found) for found in results.values()]
+    seconds = [median(s for s, _ in found) for found in results.values()]
     steps = [median(step for _, step in found) for found in results.values()]
-    cells = [f"{s:.1f} s ({n:,} steps)" for s, n in zip(seconds, steps, strict=True)]
-    return f"{task['env']}, {task['mark']}", *cells, f"{seconds[0] / min(seconds[1:]):.2f}"
+    cells = [
+        f"{s:.1f} s ({n:,} steps)" if s < math.inf else f"not within {n:,} steps"
+        for s, n in zip(seconds, steps, strict=True)
+    ]
+    share = seconds[0] / min(seconds[1:])
+    shown = f"{share:.2f}" if share else f"under {1 / task.get('patience', 1):.2f}"
+    return f"{task['env']}, {task['mark']}", *cells, shown
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    given = parser.parse_args()
     print_machine()
     header = "time to solved", "rlnb", "SB3", "SBX", "of the quicker peer's time"
-    print_table(header, [compare(sys.argv[1], task) for task in (CARTPOLE, PENDULUM)])
+    print_table(header, [compare(given.python, TASKS[name], given.seeds) for name in given.tasks])

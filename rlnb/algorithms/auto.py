@@ -10,25 +10,32 @@ from rlnb.policy.actions import actions_of
 
 Settings = TypeVar("Settings", bound=Algorithm)
 
+WIDER = (128, 128)
+
 
 def settled(algorithm: Settings, task: Task) -> Settings:
-    """A copy with numbers for `ent_coef` and `learning_starts`, which users' learners read."""
+    """A copy with numbers in place of "auto" where users' learners may read them."""
     actions, made = actions_of(task.action_space), copy.copy(algorithm)
+    # With many actions an agent settles on the first combination that pays, unless it has seen
+    # many others and has the room to try them.
+    has_many = actions.size > 3
+    if made.hidden == "auto":
+        vars(made)["hidden"] = WIDER if has_many else Algorithm.hidden
     if isinstance(made, OnPolicy) and made.ent_coef == "auto":
         # A choice that is given up is never tried again. A Gaussian must narrow to be precise.
         vars(made)["ent_coef"] = 0.01 if actions.counts else 0.0
     if isinstance(made, OffPolicy) and made.learning_starts == "auto":
-        # Having seen few of their combinations, an agent settles on the first that pays.
-        longest = 5000 if actions.size > 3 and not task.warm else 500
+        longest = 5000 if has_many and not task.warm else 500
         vars(made)["learning_starts"] = min(max(500, task.steps // 5), longest)
     return made
 
 
 def critic_layers(algorithm: Algorithm, inputs: int) -> tuple[int, ...]:
-    """The widths of a critic that has so many inputs."""
+    """The widths of a critic that has so many inputs, for `settled` settings."""
+    assert isinstance(algorithm.hidden, tuple)
     if isinstance(algorithm.critic_hidden, tuple):
         return algorithm.critic_hidden
-    return (128, 128) if is_auto(algorithm, "hidden") and inputs > 12 else algorithm.hidden
+    return WIDER if is_auto(algorithm, "hidden") and inputs > 12 else algorithm.hidden
 
 
 def critic_rate(algorithm: Algorithm) -> float | Callable[[float], float] | None:

@@ -130,12 +130,13 @@ class BaseLearner(Generic[Settings]):
         With `gives_values`, its outputs are sums of rewards, and are scaled to the size of those.
         """
         settings, extra = self.settings, self._actions.size * takes_actions
+        widths: Any = settings.hidden if hidden is None else hidden
         encoder, features = (
             (nn.Identity(), self._recurrent.features)  # the memory has the encoder
             if self._recurrent
             else encoders.make_encoder(self._layout, self._encoder)
         )
-        sizes = [features + extra, *(settings.hidden if hidden is None else hidden), int(outputs)]
+        sizes = [features + extra, *widths, int(outputs)]
         network = Network(encoder, layers.mlp(sizes, settings.activation, settings.layer_norm))
         network.mask_size = sum(self._layout.masked)
         network.unit = (lambda: self._unit) if gives_values else None

@@ -78,8 +78,12 @@ class Algorithm:
     gamma: float = setting(
         default=0.99, check=share, help="What a reward one step later is worth.", fixed=True
     )
-    hidden: tuple[int, ...] = setting(
-        default=(64, 64), check=widths, help="The width of each hidden layer.", fixed=True
+    hidden: tuple[int, ...] | str = setting(
+        default=(64, 64),
+        check=_auto_or(widths),
+        help='The width of each hidden layer. "auto" is (64, 64), or (128, 128) for more than '
+        "three actions.",
+        fixed=True,
     )
     critic_hidden: tuple[int, ...] | str | None = setting(
         default=None,
@@ -385,6 +389,7 @@ class Continuous(OffPolicy):
 
     action_spaces = (spaces.Box,)
 
+    hidden: tuple[int, ...] | str = "auto"
     critic_hidden: tuple[int, ...] | str | None = "auto"
     learning_starts: int | str = "auto"
     tau: float = 0.02

@@ -12,6 +12,7 @@ from typing import Any
 
 from rlnb._util.memory import process_memory
 from rlnb._util.wording import listing
+from rlnb.algorithms.auto import settled
 from rlnb.algorithms.core import Task
 from rlnb.algorithms.fit import check_fit, layout_for, masked_counts
 from rlnb.algorithms.replay import buffer_for
@@ -144,10 +145,10 @@ def _findings(
                 algorithm, observations, masked=masked_counts(actions, config.masks)
             )
             ask(worker, "inspect", partial(read_as, layout))
-            yield Finding("ok", _network(algorithm, layout))
             task = Task(
                 observations, actions, config.steps or 1, 2, config.seed, masks=config.masks
             )
+            yield Finding("ok", _network(settled(algorithm, task), layout))
             if config.algorithm.codes():
                 trials.append(partial(own_code, config.algorithm.load, told, task))
             if config.start_from:

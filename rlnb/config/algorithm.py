@@ -140,7 +140,8 @@ def _stored(name: str, value: Any, default: Any) -> Any:
     """Plain JSON where that brings back the same value, and otherwise `Code`."""
     if name in ("name", "class"):
         raise TypeError(f"A setting cannot be called {name!r}, which rlnb uses. Rename the field.")
-    if isinstance(value, tuple) and (isinstance(default, tuple) or name == "critic_hidden"):
+    is_widths = name in ("hidden", "critic_hidden")
+    if isinstance(value, tuple) and (isinstance(default, tuple) or is_widths):
         as_list = pack(name, list(value))
         if as_list.pickled is None:
             return as_list.value

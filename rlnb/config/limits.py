@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from rlnb._util.memory import machine_memory
+from rlnb.algorithms.auto import WIDER
 from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Unfit
 
@@ -59,7 +60,8 @@ def _needs(
     """The bytes of each large thing, the setting that governs it, and its description."""
     row, width = (layout.empty().nbytes, layout.width) if layout else (4, 1)
     inputs = width if layout and not (layout.images or settings["encoder"]) else 1
-    layers = {"hidden": settings["hidden"], "critic_hidden": settings["critic_hidden"]}
+    hidden = WIDER if settings["hidden"] == "auto" else settings["hidden"]
+    layers = {"hidden": hidden, "critic_hidden": settings["critic_hidden"]}
     has_own = layers["critic_hidden"] not in (None, "auto")
     for name in ("hidden", "critic_hidden" if has_own else "hidden"):
         weights = _weights([inputs, *layers[name], 1])
@@ -76,7 +78,7 @@ def _needs(
     # A user's own on-policy settings may mean something else by these names.
     batch, epochs = settings.get("batch_size"), settings.get("n_epochs")
     if isinstance(batch, int):
-        size = (batch if off_policy else min(batch, steps)) * 8 * (width + sum(layers["hidden"]))
+        size = (batch if off_policy else min(batch, steps)) * 8 * (width + sum(hidden))
         yield size, "batch_size", f"a batch of batch_size={batch:,}"
     if isinstance(epochs, int) and not off_policy:
         yield 8 * steps * epochs, "n_epochs", f"the minibatches of n_epochs={epochs:,}"

@@ -121,7 +121,8 @@ class Space:
         default, entry = self._default(str(key)), f"space[{key!r}]"
         if not isinstance(given, tuple):
             return given
-        if len(given) < 2 or given[2:] not in ((), ("log",)) or isinstance(default, tuple):
+        is_sequence = isinstance(default, tuple) or key in ("hidden", "critic_hidden")
+        if len(given) < 2 or given[2:] not in ((), ("log",)) or is_sequence:
             raise TypeError(
                 f"{entry} is the tuple {given!r:.80}, and a tuple is a range: (low, high) or "
                 '(low, high, "log"). For choices, give a list.'

@@ -64,8 +64,21 @@ def test_sacs_actor_takes_every_third_update():
     ],
 )
 def test_a_critic_grows_with_its_inputs_unless_widths_are_given(agent, widths):
-    assert critic_layers(agent, 13) == critic_layers(AlgorithmConfig.of(agent).load(), 13) == widths
-    assert critic_layers(rlnb.SAC(), 12) == (64, 64)
+    def layers(agent, inputs):
+        return critic_layers(learner_of(agent, spaces.Box(-1, 1)).settings, inputs)
+
+    assert layers(agent, 13) == layers(AlgorithmConfig.of(agent).load(), 13) == widths
+    assert layers(rlnb.SAC(), 12) == (64, 64)
+
+
+@pytest.mark.parametrize(
+    ("agent", "size", "width"),
+    [(rlnb.SAC(), 3, 64), (rlnb.TD3(), 4, 128), (rlnb.SAC(hidden=(64, 64)), 4, 64)],
+)
+def test_an_actor_grows_with_its_actions_unless_widths_are_given(agent, size, width):
+    learner = learner_of(AlgorithmConfig.of(agent).load(), spaces.Box(-1, 1, (size,)))
+    assert learner.settings.hidden == (width, width)
+    assert len(learner.policy_spec().layers[0].biases) == width
 
 
 def test_a_learning_rate_that_is_given_holds_for_the_critic_too():

@@ -211,6 +211,7 @@ def test_a_range_has_the_kind_of_number_that_its_setting_takes_also_where_that_i
         ({"space": {"gamma": (0, 1, "log")}}, ValueError, "low end.*above 0"),
         ({"space": {"gamma": (0.9, 0.95, 0.99)}}, TypeError, "For choices, give a list"),
         ({"space": {"hidden": (32, 64)}}, TypeError, "For choices, give a list"),
+        ({"space": {"critic_hidden": (32, 64)}}, TypeError, "For choices, give a list"),
         ({"space": {"gamma": 0.9}}, TypeError, "must be a list"),
         ({"space": {"seed": [1, 2]}}, TypeError, "lucky"),
         ({"space": {}}, TypeError, "must be a dict"),
