@@ -95,6 +95,7 @@ class Case(NamedTuple):
 
 
 SMALL = {"hidden": (32, 32), "batch_size": 64, "updates_per_step": 0.5}
+UNBOUNDED = PPO(learning_rate=0.01, clip_range=5, target_kl=None)
 ppo, sac, td3, dqn = (PPO(), 24_000), (SAC(**SMALL), 4000), (TD3(**SMALL), 4000), (DQN(), 10_000)
 
 
@@ -117,7 +118,7 @@ CASES = [
     *planted("stuck action", "wide range", (sac[0], 12_000), (PPO(), 50_000)),
     *planted("quitting pays", "trip", ppo, sac, dqn),
     *planted("steps too large", "", (PPO(learning_rate=0.1), 16_000)),
-    *planted("steps too large", "", (PPO(learning_rate=0.01, clip_range=5), 16_000), discrete=True),
+    *planted("steps too large", "", (UNBOUNDED, 16_000), discrete=True),
     *planted("blind critic", "", (PPO(critic_learning_rate=1e-8), 16_000)),
     *planted("blind critic", "", (SAC(**SMALL, critic_learning_rate=1e-8), 4000)),
     *planted("exploration gone", "", (A2C(learning_rate=0.3), 16_000), discrete=True),
