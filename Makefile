@@ -32,6 +32,7 @@ notebooks: $(BIN)/.installed
 
 bench: $(BIN)/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/speed.py $(PEERS)/python
+	$(BIN)/pip install -q -c constraints.txt mujoco imageio
 	$(BIN)/python benchmarks/solving.py $(PEERS)/python
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/overheads.py
