@@ -192,8 +192,9 @@ def test_each_agent_has_a_usual_space_around_its_defaults(world, name):
     first, second = study(2, name, None, finalists=0).study.trials
     assert second.state.name == "COMPLETE"
     assert {"learning_rate", "gamma", "n_steps"} <= second.params.keys()
-    # These runs are very short, and PPO's ent_coef is "auto".
-    assert second.params.keys() - first.params.keys() <= {"n_steps", "ent_coef"}
+    auto = {"ent_coef"} if name == "ppo" else set()  # which lies in no space
+    # These runs are very short.
+    assert second.params.keys() - first.params.keys() <= {"n_steps"} | auto
 
 
 def test_a_range_has_the_kind_of_number_that_its_setting_takes_also_where_that_is_auto(world):
