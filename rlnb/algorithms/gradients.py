@@ -8,7 +8,6 @@ Arrays here are (features, batch), as in `tape.py`. Values are in the scaled uni
 last layers; only the statistics are in those of the losses.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,39 +29,28 @@ from rlnb.policy.exploration import LOG_ROOT_2PI, LOG_STD_LIMITS
 from rlnb.policy.layers import Array
 
 
-def _tapes(networks: Iterable[Any]) -> list[Tape]:
-    return [Tape(network) for network in networks]
-
-
 def _weighted(learner: Any, batch: Batch, errors: Array, slopes: Array) -> Array:
     """The slopes times `importance_weights`."""
     if not (priorities := getattr(learner, "_priorities", None)):
         return slopes
-    priorities.report(errors)
+    priorities.report(errors.reshape(-1, errors.shape[-1])[-1])
     return slopes * batch.weights
 
 
 def _regress(
-    learner: BaseLearner[Any],
-    batch: Batch,
-    critics: list[Tape],
-    targets: Array,
-    actions: Array = None,
+    learner: BaseLearner[Any], batch: Batch, critics: Tape, targets: Array, actions: Array = None
 ) -> Statistics:
     """Half the mean squared error of each critic, summed."""
-    loss, k = 0.0, learner._normalizer.compression
-    for critic in critics:
-        errors = (values := expand(critic.forward(batch.observations, actions), k)) - targets
-        if k:
-            errors /= slopes_at(values, k)
-        slopes = _weighted(learner, batch, errors, errors) / len(targets)
-        loss += 0.5 * np.vdot(slopes, errors)
-        critic.backward(slopes)
-    return {"critic_loss": float(loss) * learner._unit**2}
+    k = learner._normalizer.compression
+    errors = (values := expand(critics.forward(batch.observations, actions), k)) - targets
+    if k:
+        errors /= slopes_at(values, k)
+    critics.backward(slopes := _weighted(learner, batch, errors, errors) / len(targets))
+    return {"critic_loss": 0.5 * float(np.vdot(slopes, errors)) * learner._unit**2}
 
 
-def _lowest(critics: list[Tape], observations: Array, actions: Array, k: float) -> Array:
-    values = [critic.forward(observations, actions)[0] for critic in critics]
+def _lowest(critics: Tape, observations: Array, actions: Array, k: float) -> Array:
+    values = critics.forward(observations, actions).reshape(-1, len(observations))
     return expand(np.minimum(values[0], values[-1]), k)
 
 
@@ -81,7 +69,7 @@ class _OnPolicy:
             self.actor = self._gaussian
 
     def critic(self, batch: Batch) -> Statistics:
-        return _regress(self._learner, batch, [self._critic], batch.returns)
+        return _regress(self._learner, batch, self._critic, batch.returns)
 
     def _categorical(self, batch: Batch) -> Statistics:
         logs = self._actor.forward(batch.observations)
@@ -136,7 +124,7 @@ class _SAC:
     def __init__(self, learner: SACLearner) -> None:
         self._learner, self._size = learner, learner._actions.size
         self._actor = Tape(learner.actor)
-        self._critics, self._targets = _tapes(learner.critic), _tapes(learner.target_critic)
+        self._critics, self._targets = Tape(learner.critic), Tape(learner.target_critic)
 
     def _sample(self, observations: Array) -> tuple[Array, Array, Array, Array]:
         """Actions, log-probabilities, the noise as scaled, and where log_std was not clamped."""
@@ -162,10 +150,9 @@ class _SAC:
         actions, log_probs, offset, free = self._sample(batch.observations)
         unit, size = self._learner._unit, len(log_probs)
         temperature = self._learner.temperature / unit
-        first, second = (critic.forward(batch.observations, actions) for critic in self._critics)
-        lower = (first <= second).astype(np.float32)
-        uphill = self._critics[0].action_gradient(lower, self._size)
-        uphill += self._critics[1].action_gradient(1 - lower, self._size)
+        first, second = self._critics.forward(batch.observations, actions)
+        is_lower = np.array([first <= second, first > second], np.float32)
+        uphill = self._critics.action_gradient(is_lower, self._size)
         values = expand(np.minimum(first, second), k := self._learner._normalizer.compression)
         uphill *= slopes_at(values, k)
         in_mean = 2 * temperature * actions - uphill * (1 - actions * actions)
@@ -181,7 +168,8 @@ class _Deterministic:
     def __init__(self, learner: DeterministicLearner[Any]) -> None:
         self._learner = learner
         self._actor, self._target_actor = Tape(learner.actor), Tape(learner.target_actor)
-        self._critics, self._targets = _tapes(learner.critic), _tapes(learner.target_critic)
+        self._critics, self._targets = Tape(learner.critic), Tape(learner.target_critic)
+        self._first_critic = Tape(learner.critic[0])
 
     def critic(self, batch: Batch) -> Statistics:
         actions = np.tanh(self._target_actor.forward(batch.next_observations))
@@ -194,9 +182,9 @@ class _Deterministic:
     def actor(self, batch: Batch) -> Statistics:
         actions = np.tanh(self._actor.forward(batch.observations))
         k = self._learner._normalizer.compression
-        values = expand(self._critics[0].forward(batch.observations, actions), k)
+        values = expand(self._first_critic.forward(batch.observations, actions), k)
         slopes = np.ones_like(values) * slopes_at(values, k)
-        uphill = self._critics[0].action_gradient(slopes, len(actions))
+        uphill = self._first_critic.action_gradient(slopes, len(actions))
         self._actor.backward(uphill * (actions * actions - 1) / values.size)
         return {"actor_loss": -float(values.sum()) / values.size * self._learner._unit}
 

@@ -183,18 +183,19 @@ class OnPolicyLearner(BaseLearner[Settings]):
         extras = {name: flat(array) for name, array in experience.extras.items()}
         log_probs = behaviour = extras.pop("log_probs", np.zeros(len(actions), np.float32))
         at_start = partial(self._in_chunks, memory=extras.get("memory"))
-        at_end = partial(self._in_chunks, memory=extras.pop("next_memory", None))
         if self._task.stale and not taught:
             log_probs = at_start(lambda *step: self.log_probs(*step)[0], before, actions)
         weights = np.exp(np.minimum(log_probs - behaviour, 0))
         values = at_start(self.state_values, before)
+        next_values = self._next_values(experience, values.reshape(shape))
+        extras.pop("next_memory", None)
         # Pixels and large rollouts become inputs a minibatch at a time, in `_take`, to save memory.
         self._keeps_raw = bool(self._layout.images) or experience.observations.nbytes > LARGE
         rewards = experience.rewards / self._normalizer.reward_scale
         gains = advantages(
             rewards=rewards,
             values=values.reshape(shape),
-            next_values=at_end(self.state_values, after).reshape(shape),
+            next_values=next_values,
             terminated=experience.terminated,
             ended=experience.ended,
             gamma=self.settings.gamma,
@@ -216,3 +217,13 @@ class OnPolicyLearner(BaseLearner[Settings]):
             "discounts": np.float32(self.settings.gamma) * ~flat(experience.terminated),
             **extras,
         }
+
+    def _next_values(self, experience: Experience, values: np.ndarray) -> np.ndarray:
+        """Within an episode, the next step's value is known already."""
+        result, is_last = np.roll(values, -1, axis=0), experience.ended.copy()
+        is_last[-1] = True
+        rows = flat(experience.next_observations)[np.flatnonzero(is_last)]
+        memory = experience.extras.get("next_memory")
+        memory = None if memory is None else memory[is_last]
+        result[is_last] = self._in_chunks(self.state_values, rows, memory=memory)
+        return result
