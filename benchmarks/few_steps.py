@@ -25,6 +25,7 @@ TASKS = {
 }
 WITHOUT = {
     "averaging": SAC(averaging=0),
+    "the actor's decay": SAC(actor_decay=None),
     "wider networks": SAC(hidden=(64, 64)),
     "quick targets": SAC(tau=0.005),
     "more entropy": SAC(target_entropy="auto"),
@@ -35,7 +36,7 @@ EVERY = 5000
 
 
 def measure(task, agent, steps, seed):
-    options = {"eval_every": EVERY, "eval_episodes": 3, "workers": 0}
+    options = {"eval_every": EVERY, "workers": 0}
     with trained(task, agent, steps=steps, seed=seed, **options) as run:
         last = rlnb.evaluate(run.policy(), task, 20, EVALUATION_SEED).reward.mean()
         return {"last": last, "curve": run.evaluations.groupby("step").reward.mean().tolist()}

@@ -11,6 +11,7 @@ from rlnb.policy.actions import actions_of
 Settings = TypeVar("Settings", bound=Algorithm)
 
 WIDER = (128, 128)
+_RATE_SCHEDULES = {"desired_kl": 0.01, "actor_decay": 5000}
 
 
 def settled(algorithm: Settings, task: Task) -> Settings:
@@ -27,6 +28,10 @@ def settled(algorithm: Settings, task: Task) -> Settings:
     if isinstance(made, OffPolicy) and made.learning_starts == "auto":
         longest = 5000 if has_many and not task.warm else 500
         vars(made)["learning_starts"] = min(max(500, task.steps // 5), longest)
+    for name, usual in _RATE_SCHEDULES.items():
+        if getattr(made, name, None) == "auto":
+            is_ours = is_auto(made, name) and made.final_learning_rate is None
+            vars(made)[name] = usual if is_ours else None
     return made
 
 
@@ -35,11 +40,11 @@ def critic_layers(algorithm: Algorithm, inputs: int) -> tuple[int, ...]:
     assert isinstance(algorithm.hidden, tuple)
     if isinstance(algorithm.critic_hidden, tuple):
         return algorithm.critic_hidden
-    return WIDER if is_auto(algorithm, "hidden") and inputs > 12 else algorithm.hidden
+    return WIDER if is_auto(algorithm, "critic_hidden") and inputs > 12 else algorithm.hidden
 
 
 def critic_rate(algorithm: Algorithm) -> float | Callable[[float], float] | None:
     """The critic's learning rate, where it differs from the actor's."""
     if isinstance(own := algorithm.critic_learning_rate, str):
-        return 3e-3 if is_auto(algorithm, "learning_rate") else None
+        return 3e-3 if is_auto(algorithm, "critic_learning_rate") else None
     return own

@@ -39,7 +39,7 @@ Gradient = Callable[[Batch], Statistics]  # fills a network's gradients from a b
 Rate = float | Callable[[float], float]
 
 _IDLE_UPDATES = 200  # after which a network that has had no step counts as forgotten
-_MOST_AVERAGED = 1000  # updates; weights that lie further apart do not mix well
+_MOST_AVERAGED = 3000  # updates; weights that lie further apart do not mix well
 
 
 class BaseLearner(Generic[Settings]):
@@ -205,10 +205,10 @@ class BaseLearner(Generic[Settings]):
     def learn_from(self, experience: Experience) -> None:
         # From before these steps, or a schedule that ends at zero would waste the last round.
         self._progress = min(1.0, max(0, self.steps - experience.size) / self._task.steps)
-        before = self.updates
+        before, factor = self.updates, self._rate_factor
         self._learn(experience)
         if self.updates > before:
-            self._note({"learning_rate": self._learning_rate()})
+            self._note({"learning_rate": factor * self._learning_rate()})
         if before < _IDLE_UPDATES <= self.updates:
             for name in sorted(self._rates.keys() - self._gradients.keys()):
                 if self._optimizers[name].is_idle:
@@ -303,6 +303,11 @@ class BaseLearner(Generic[Settings]):
         """What 1 of scaled reward is to the losses. It is 1 for those that see scaled rewards."""
         return 1.0
 
+    @property
+    def _rate_factor(self) -> float:
+        """What the algorithm now multiplies the actor's learning rate by."""
+        return 1.0
+
     def _learn(self, experience: Experience) -> None:
         raise NotImplementedError
 
@@ -361,7 +366,7 @@ class BaseLearner(Generic[Settings]):
         return statistics
 
     def _step(self, name: str) -> None:
-        pace = self._actor_pace if name == "actor" else 1.0
+        pace = self._actor_pace * self._rate_factor if name == "actor" else 1.0
         for optimizer in self._trained_by[name]:
             optimizer.step(pace * self._learning_rate(self._rates[optimizer.name]))
 

@@ -1,5 +1,6 @@
 """What all learners from replay share: the buffer, its batches and the pace of updates."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ Settings = TypeVar("Settings", bound=OffPolicy)
 _MOST_RANDOM_STEPS = 10_000
 # After so many updates the policy's actions must be tried, or the critic overrates them ever more.
 _MOST_BLIND_UPDATES = 500
+_LEAST_FACTOR = 0.2  # where the decay of the actor's learning rate ends
 
 
 class OffPolicyLearner(BaseLearner[Settings]):
@@ -100,6 +102,13 @@ class OffPolicyLearner(BaseLearner[Settings]):
     def _unit(self) -> float:
         # Losses work in the environment's units, so that a term of the user's keeps its weight.
         return self._normalizer.reward_scale if self._task.format > 1 else 1.0
+
+    @property
+    def _rate_factor(self) -> float:
+        after = getattr(self.settings, "actor_decay", None)
+        if not after or self.updates <= after:
+            return 1.0
+        return max(_LEAST_FACTOR, math.sqrt(after / self.updates))
 
     def _learn(self, experience: Experience) -> None:
         if self._priorities and self._saved_priorities is not None:

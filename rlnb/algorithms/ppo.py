@@ -1,17 +1,26 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
+from statistics import fmean
+from typing import Any
+
 import torch
 
 from rlnb.algorithms.batch import Batch
+from rlnb.algorithms.core import Arrays
 from rlnb.algorithms.learner import Loss, schedule
 from rlnb.algorithms.on_policy import OnPolicyLearner
 from rlnb.algorithms.settings import PPO
 from rlnb.policy.experience import Experience
 
+_ADAPTATION = 1.2  # of the actor's learning rate after each rollout, up or down
+_LEAST_FACTOR, _MOST_FACTOR = 0.05, 5.0
+
 
 class PPOLearner(OnPolicyLearner[PPO]):
     """PPO's learner. Subclass it, override `actor_loss` or `critic_loss`, and pass the class as
     `rlnb.PPO(learner=...)`. A loss may use `actor`, `critic`, `log_probs` and `clip_range`."""
+
+    _adapted = 1.0
 
     @property
     def clip_range(self) -> float:
@@ -32,17 +41,35 @@ class PPOLearner(OnPolicyLearner[PPO]):
             "clip_fraction": (clipped != ratio).float().mean(),
         }
 
+    def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:
+        values, arrays = super().checkpoint_state()
+        return {**values, "rate_factor": self._adapted}, arrays
+
+    def restore_state(self, values: dict[str, Any], arrays: Arrays) -> None:
+        super().restore_state(values, arrays)
+        self._adapted = values.get("rate_factor", 1.0) if self.settings.desired_kl else 1.0
+
+    @property
+    def _rate_factor(self) -> float:
+        return self._adapted
+
     def _learn(self, experience: Experience) -> None:
-        self._moved_too_far = False
+        self._moved_too_far, self._kls = False, list[float]()
         super()._learn(experience)
+        # While a warm start holds the actor back, its small KL is as it should be.
+        if self.settings.desired_kl and self._kls and self._actor_pace == 1:
+            has_room = fmean(self._kls) < float(self.settings.desired_kl)
+            change = _ADAPTATION if has_room and not self._moved_too_far else 1 / _ADAPTATION
+            self._adapted = min(max(_LEAST_FACTOR, change * self._adapted), _MOST_FACTOR)
 
     def _update_actor(self, batch: Batch) -> None:
         if self._moved_too_far:
             return
         statistics = self._differentiate("actor", batch)
-        if target := self.settings.target_kl:
+        if (target := self.settings.target_kl) or self.settings.desired_kl:
             kl = statistics["approx_kl"] if "approx_kl" in statistics else self._approx_kl(batch)
-            self._moved_too_far = kl > 1.5 * target
+            self._kls.append(float(kl))
+            self._moved_too_far = bool(target and kl > 1.5 * target)
         if not self._moved_too_far:
             self._step("actor")
 

@@ -34,6 +34,12 @@ _REPLAY_SETTINGS = {  # each with the reason why it cannot go with memory
     "hindsight": "what it remembers of an episode was seen under the real goal",
     "prioritized": "it learns from whole sequences, and priorities are those of single steps",
 }
+_DEFERS_TO = {  # "auto" means None for the first where the user gives the second
+    "critic_hidden": "hidden",
+    "critic_learning_rate": "learning_rate",
+    "desired_kl": "learning_rate",
+    "actor_decay": "learning_rate",
+}
 # Other libraries give these to the algorithm.
 _OPTIONS_ELSEWHERE = ("env", "seed", "device", "show", "tensorboard", "steps", "n_envs")
 
@@ -130,7 +136,7 @@ class Algorithm:
         default=0.03,
         check=share,
         help="Saved and evaluated policies have a moving average of the weights, over this share "
-        "of the updates so far, up to 1,000. With 0 they have the latest.",
+        "of the updates so far, up to 3,000. With 0 they have the latest.",
         fixed=True,
         formerly=0.0,
     )
@@ -173,7 +179,7 @@ class Algorithm:
         for each in fields(self):
             if check := declared(type(self), each.name).get("check"):
                 vars(self)[each.name] = check(each.name, getattr(self, each.name))
-        self._let_critic_follow()
+        self._defer_to_given()
         if callable(self.learning_rate) and self.final_learning_rate is not None:
             raise ValueError(
                 "learning_rate is a function, so final_learning_rate cannot apply. Give only one."
@@ -197,21 +203,20 @@ class Algorithm:
         """A copy with other values. `dataclasses.replace` would count every setting as given."""
         changed = replace(self, **values)
         vars(changed)["_named"] = self.given | values.keys()
-        changed._let_critic_follow()
+        changed._defer_to_given()
         return changed
 
-    def _let_critic_follow(self) -> None:
-        """A value that is given holds for the critic too, even where it is the default."""
-        for name in ("hidden", "learning_rate"):
-            is_alone = {name, f"critic_{name}"} & vars(self)["_named"] == {name}
-            if is_alone and is_auto(self, name):
-                vars(self)[f"critic_{name}"] = None
+    def _defer_to_given(self) -> None:
+        """A value that is given holds as it is, even where it is the default."""
+        for name, other in _DEFERS_TO.items():
+            if {name, other} & vars(self)["_named"] == {other} and is_auto(self, name):
+                vars(self)[name] = None
 
 
 def is_auto(algorithm: Algorithm, name: str) -> bool:
-    """Whether the critic's own value of a setting is left to us."""
-    own, shared = getattr(algorithm, f"critic_{name}"), getattr(algorithm, name)
-    return bool(own == "auto" and shared == getattr(Algorithm, name))
+    """Whether a setting of `_DEFERS_TO` is left to us."""
+    own, other = getattr(algorithm, name, None), _DEFERS_TO[name]
+    return bool(own == "auto" and getattr(algorithm, other) == getattr(Algorithm, other))
 
 
 def _changed(algorithm: Algorithm) -> list[str]:
@@ -292,6 +297,13 @@ class PPO(OnPolicy):
         default=0.02,
         check=optional(positive),
         help="The actor stops learning from a rollout once its KL is 1.5 times this.",
+    )
+    desired_kl: float | str | None = setting(
+        default="auto",
+        check=optional(_auto_or(positive)),
+        help="The actor's learning rate adapts, so that the mean KL of its updates is about this. "
+        '"auto" is 0.01, or None if you give learning_rate or final_learning_rate.',
+        formerly=None,
     )
 
 
@@ -394,6 +406,14 @@ class Continuous(OffPolicy):
     learning_starts: int | str = "auto"
     tau: float = 0.02
     prefer_recent: bool = True
+    actor_decay: int | str | None = setting(
+        default="auto",
+        check=optional(_auto_or(count)),
+        help="After so many updates, the actor's learning rate falls as one over their square "
+        'root, down to a fifth. "auto" is 5,000, or None if you give learning_rate or '
+        "final_learning_rate.",
+        formerly=None,
+    )
     random_episodes: int | None = setting(
         default=None,
         check=optional(count_or_zero),

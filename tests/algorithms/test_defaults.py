@@ -86,6 +86,49 @@ def test_a_learning_rate_that_is_given_holds_for_the_critic_too():
     assert [critic_rate(AlgorithmConfig.of(a).load()) for a in agents] == [3e-3, None, None]
 
 
+@pytest.mark.parametrize(
+    ("agent", "name", "usual"), [(rlnb.PPO, "desired_kl", 0.01), (rlnb.TD3, "actor_decay", 5000)]
+)
+def test_a_learning_rate_that_is_given_follows_no_schedule_of_ours(agent, name, usual):
+    def settled(**given):
+        stored = AlgorithmConfig.of(agent(**given)).load()
+        return getattr(learner_of(stored, spaces.Box(-1, 1)).settings, name)
+
+    assert settled(gamma=0.9) == usual
+    assert settled(learning_rate=1e-3) is settled(learning_rate=1e-4) is None
+    assert settled(final_learning_rate=0) is None
+    assert settled(learning_rate=1e-4, **{name: 7}) == 7
+
+
+def rates(serial, rounds):
+    """Of each round, as reported."""
+    learner = serial.learner
+    return [serial.train(1) and learner.take_statistics()["learning_rate"] for _ in range(rounds)]
+
+
+@pytest.mark.parametrize(("kl", "change", "limit"), [(10, 1.2, 5e-3), (1e-12, 1 / 1.2, 5e-5)])
+def test_ppos_rate_moves_towards_the_desired_kl_and_survives_a_resume(kl, change, limit):
+    agent = rlnb.PPO(n_steps=8, n_epochs=2, desired_kl=kl, target_kl=None)
+    serial, resumed = Serial(Walk, agent), Serial(Walk, agent)
+    found = rates(serial, 20)
+    assert found[:3] == pytest.approx([1e-3, 1e-3 * change, 1e-3 * change**2])
+    assert found[-1] == pytest.approx(limit)
+    resumed.learner.restore_state(*serial.learner.checkpoint_state())
+    assert rates(resumed, 1) == found[-1:]
+
+
+def test_the_actors_steps_shrink_with_the_root_of_the_updates_down_to_a_fifth():
+    def first_step(updates):
+        agent = rlnb.DDPG(**SINGLY, actor_decay=100, averaging=0)
+        serial = Serial(Walk, agent, env_kwargs=BOX)
+        serial.learner.updates = updates - 1
+        before = last_biases(serial.learner.policy_spec())
+        return abs(last_biases(serial.train(1).spec) - before).max()  # Adam's is its rate
+
+    steps = [first_step(updates) for updates in (100, 400, 10**6)]
+    assert steps == pytest.approx([1e-3, 5e-4, 2e-4], rel=0.01)
+
+
 def learner_of(agent, actions, steps=100_000, **task):
     return make_learner(agent, Task(spaces.Box(-1, 1, (2,)), actions, steps, 1, 0, **task))
 
