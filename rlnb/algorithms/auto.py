@@ -11,7 +11,6 @@ from rlnb.policy.actions import actions_of
 Settings = TypeVar("Settings", bound=Algorithm)
 
 WIDER = (128, 128)
-_RATE_SCHEDULES = {"desired_kl": 0.01, "actor_decay": 5000}
 
 
 def settled(algorithm: Settings, task: Task) -> Settings:
@@ -28,7 +27,7 @@ def settled(algorithm: Settings, task: Task) -> Settings:
     if isinstance(made, OffPolicy) and made.learning_starts == "auto":
         longest = 5000 if has_many and not task.warm else 500
         vars(made)["learning_starts"] = min(max(500, task.steps // 5), longest)
-    for name, usual in _RATE_SCHEDULES.items():
+    for name, usual in {"desired_kl": 0.01, "actor_decay": 5000 if has_many else None}.items():
         if getattr(made, name, None) == "auto":
             is_ours = is_auto(made, name) and made.final_learning_rate is None
             vars(made)[name] = usual if is_ours else None

@@ -219,6 +219,12 @@ def is_auto(algorithm: Algorithm, name: str) -> bool:
     return bool(own == "auto" and getattr(algorithm, other) == getattr(Algorithm, other))
 
 
+def deferred(algorithm: Algorithm) -> set[str]:
+    """The settings that are None only because another was given."""
+    unnamed = _DEFERS_TO.keys() & algorithm.given - vars(algorithm)["_named"]
+    return {name for name in unnamed if getattr(algorithm, name) is None}
+
+
 def _changed(algorithm: Algorithm) -> list[str]:
     def differs(value: Any, default: Any) -> bool:
         plain = isinstance(value, str | int | float | tuple)  # an array has no single answer
@@ -372,15 +378,17 @@ class DQN(OffPolicy):
     _learner = "rlnb.algorithms.dqn:DQNLearner"
     action_spaces = (spaces.Discrete,)
 
+    hidden: tuple[int, ...] | str = (128, 128)
     batch_size: int = 128
     learning_starts: int | str = 1000
-    updates_per_step: float = 0.25
+    updates_per_step: float = 0.5
     train_freq: int = 16
-    n_steps: int = 3
+    n_steps: int = 2
     tau: float = 1.0
+    prefer_recent: bool = True
     max_grad_norm: float | None = 10.0
     target_update_interval: int = setting(
-        default=500, check=count, help="Environment steps between moves of the target network."
+        default=200, check=count, help="Environment steps between moves of the target network."
     )
     exploration_initial_eps: float = setting(
         default=1.0, check=share, help="The chance of a random action at the start."
@@ -410,8 +418,8 @@ class Continuous(OffPolicy):
         default="auto",
         check=optional(_auto_or(count)),
         help="After so many updates, the actor's learning rate falls as one over their square "
-        'root, down to a fifth. "auto" is 5,000, or None if you give learning_rate or '
-        "final_learning_rate.",
+        'root, down to a fifth. "auto" is 5,000 for more than three actions, unless you give '
+        "learning_rate or final_learning_rate.",
         formerly=None,
     )
     random_episodes: int | None = setting(

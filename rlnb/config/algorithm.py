@@ -9,7 +9,15 @@ from rlnb._util import arguments
 from rlnb._util.warn import warn
 from rlnb._util.wording import listing
 from rlnb.algorithms.fields import declared
-from rlnb.algorithms.settings import ALGORITHMS, BUILT_IN, Algorithm, OffPolicy, OnPolicy, name_of
+from rlnb.algorithms.settings import (
+    ALGORITHMS,
+    BUILT_IN,
+    Algorithm,
+    OffPolicy,
+    OnPolicy,
+    deferred,
+    name_of,
+)
 from rlnb.store.code import Code
 from rlnb.worker.env_factory import Unsendable
 
@@ -105,7 +113,8 @@ class AlgorithmConfig:
         algorithm = as_algorithm(given)
         new = AlgorithmConfig.of(algorithm)
         _check_unchanged("the algorithm's name", self.name, new.name)
-        taken = set(algorithm.given)
+        chosen_before = {name for name in deferred(algorithm) if self.values.get(name) != "auto"}
+        taken = set(algorithm.given) - chosen_before
         if new.subclass and new.label != self.label:  # another class brings its own defaults
             own = (
                 base for base in type(algorithm).__mro__ if base.__module__ != Algorithm.__module__

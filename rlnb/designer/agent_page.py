@@ -53,7 +53,9 @@ class AgentPage:
 
     @property
     def algorithm(self) -> Algorithm:
-        return ALGORITHMS[self._name](**{field.name: field.value for field in self._settings})
+        """Only what was changed counts as given, as in the code that is shown."""
+        kind, typed = ALGORITHMS[self._name], {field.name: field.value for field in self._settings}
+        return kind(**{name: v for name, v in typed.items() if v != getattr(kind, name)})
 
     def offer(self, names: list[str] | None) -> None:
         """List the algorithms that fit, or all while that is unknown. The chosen one stays."""

@@ -174,6 +174,12 @@ class Pool:
         """Live rows for the status."""
         return [slot.row for slot in self._slots]
 
+    def let_launch(self, seconds: float) -> None:
+        """Wait at most so long until every worker has a process."""
+        deadline = awake() + seconds
+        while awake() < deadline and not all(slot.link for slot in self._slots):
+            time.sleep(0.005)
+
     def first_hello(self) -> Hello:
         return self._all(self._starting)[0]
 

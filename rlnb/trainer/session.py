@@ -38,6 +38,8 @@ from rlnb.worker.launchers import on_loky
 from rlnb.worker.service import check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised
 
+_LAUNCH_SECONDS = 1.0
+
 # What a cluster adds to a session. It yields the import paths of the shipped code, and how to start
 # a worker on the cluster (None for this machine).
 Site = Callable[[RunConfig], AbstractContextManager[tuple[list[str], Callable[[int], Link] | None]]]
@@ -119,8 +121,9 @@ class _Session:
         self._resources.callback(self._close_pool, pool)
         status.workers = pool.rows()
 
-        # torch is imported while the workers start. It makes a great many objects that live for
-        # good, so the garbage collector is told to leave them alone.
+        # torch is imported while the workers start, but would hold up the threads that launch them.
+        pool.let_launch(0 if open_link else _LAUNCH_SECONDS)
+        # It makes a great many objects that live for good, which the collector is to leave alone.
         gc.disable()
         try:
             import_module("rlnb.algorithms.factory")

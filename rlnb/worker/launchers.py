@@ -1,5 +1,6 @@
 """Ways to give the worker task a process. Each returns a future of the process's exit code."""
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -56,7 +57,10 @@ def as_joblib_task(
 
 
 def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
-    """As a joblib task on a loky executor of its own, so that its death harms no other worker."""
+    """As a joblib task on a loky executor of its own, so that its death harms no other worker.
+
+    It returns once the process is there.
+    """
     # Threads come here together. An import of a package's part would not wait for the whole.
     import joblib  # noqa: F401
     from joblib.externals.loky import ProcessPoolExecutor
@@ -70,17 +74,26 @@ def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
             self.process = super().Process(**options)
             return self.process
 
+    def submit(task: Any) -> Any:
+        future = executor.submit(task)
+        launched.set()
+        return future
+
     def run() -> int | None:
         try:
-            as_joblib_task(executor.submit, serve, *arguments, nested=_NoBackend())
+            as_joblib_task(submit, serve, *arguments, nested=_NoBackend())
         except TerminatedWorkerError:
             return context.process.exitcode  # type: ignore[no-any-return]
         finally:
+            launched.set()
             executor.shutdown(wait=False)
         return 0
 
     executor = ProcessPoolExecutor(1, context=(context := Context()), env=environment)
-    return in_thread(run)
+    launched = threading.Event()
+    ending = in_thread(run)
+    launched.wait()
+    return ending
 
 
 def as_subprocess(

@@ -78,6 +78,7 @@ def test_a_critic_grows_with_its_inputs_unless_widths_are_given(agent, widths):
 def test_an_actor_grows_with_its_actions_unless_widths_are_given(agent, size, width):
     learner = learner_of(AlgorithmConfig.of(agent).load(), spaces.Box(-1, 1, (size,)))
     assert learner.settings.hidden == (width, width)
+    assert learner.settings.actor_decay == (5000 if size > 3 else None)
     assert len(learner.policy_spec().layers[0].biases) == width
 
 
@@ -92,12 +93,20 @@ def test_a_learning_rate_that_is_given_holds_for_the_critic_too():
 def test_a_learning_rate_that_is_given_follows_no_schedule_of_ours(agent, name, usual):
     def settled(**given):
         stored = AlgorithmConfig.of(agent(**given)).load()
-        return getattr(learner_of(stored, spaces.Box(-1, 1)).settings, name)
+        return getattr(learner_of(stored, spaces.Box(-1, 1, (4,))).settings, name)
 
     assert settled(gamma=0.9) == usual
     assert settled(learning_rate=1e-3) is settled(learning_rate=1e-4) is None
     assert settled(final_learning_rate=0) is None
     assert settled(learning_rate=1e-4, **{name: 7}) == 7
+
+
+def test_a_resume_with_the_usual_learning_rate_ends_only_what_was_left_to_us():
+    with pytest.warns(UserWarning, match="keeps its desired_kl=0.03"):
+        resumed = AlgorithmConfig.of(rlnb.PPO(desired_kl=0.03)).resumed_with(
+            rlnb.PPO(learning_rate=1e-3)
+        )
+    assert (resumed.values["desired_kl"], resumed.values["critic_learning_rate"]) == (0.03, None)
 
 
 def rates(serial, rounds):

@@ -67,6 +67,11 @@ def test_each_agent_has_all_its_settings_with_their_help(designer, name):
         )
 
 
+def test_the_shown_call_makes_the_agent_that_the_form_trains(designer, monkeypatch):
+    fill(designer, environment="Pendulum-v1", agent="SAC", hidden="64, 64")
+    assert arguments_in(designer.code, monkeypatch)[1] == designer._agent.algorithm
+
+
 def test_the_form_becomes_the_call(designer, monkeypatch):
     fill(designer, environment="Pendulum-v1", env_kwargs="g=3.5", agent="TD3")
     fill(designer, wrappers="Autoreset", reset_options="x_init=0.5")
