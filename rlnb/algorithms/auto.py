@@ -13,7 +13,7 @@ Settings = TypeVar("Settings", bound=Algorithm)
 WIDER = (128, 128)
 
 
-def settled(algorithm: Settings, task: Task) -> Settings:
+def settled(algorithm: Settings, task: Task, inputs: int) -> Settings:
     """A copy with numbers in place of "auto" where users' learners may read them."""
     actions, made = actions_of(task.action_space), copy.copy(algorithm)
     # With many actions an agent settles on the first combination that pays, unless it has seen
@@ -27,7 +27,9 @@ def settled(algorithm: Settings, task: Task) -> Settings:
     if isinstance(made, OffPolicy) and made.learning_starts == "auto":
         longest = 5000 if has_many and not task.warm else 500
         vars(made)["learning_starts"] = min(max(500, task.steps // 5), longest)
-    for name, usual in {"desired_kl": 0.01, "actor_decay": 5000 if has_many else None}.items():
+    # Adam moves every weight about as far, so a step moves an actor with many inputs further.
+    decay = min(max(1000, 100_000 // inputs), 5000) if has_many else None
+    for name, usual in {"desired_kl": 0.01, "actor_decay": decay}.items():
         if getattr(made, name, None) == "auto":
             is_ours = is_auto(made, name) and made.final_learning_rate is None
             vars(made)[name] = usual if is_ours else None

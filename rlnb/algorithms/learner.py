@@ -57,7 +57,8 @@ class BaseLearner(Generic[Settings]):
         masked = masked_counts(task.action_space, task.masks)
         self._layout = layout_for(settings, task.observation_space, task.format, masked)
         self._actions = actions_of(task.action_space)
-        self.settings, self.action_space = settled(settings, task), task.action_space
+        self.settings = settled(settings, task, self._layout.width)
+        self.action_space = task.action_space
         self.observation_size, self.action_size = self._layout.width, self._actions.size
         self.steps = self.updates = 0
         self._progress = 0.0  # the share of the run that is done

@@ -221,18 +221,23 @@ def is_auto(algorithm: Algorithm, name: str) -> bool:
 
 def deferred(algorithm: Algorithm) -> set[str]:
     """The settings that are None only because another was given."""
-    unnamed = _DEFERS_TO.keys() & algorithm.given - vars(algorithm)["_named"]
-    return {name for name in unnamed if getattr(algorithm, name) is None}
+    unnamed = _DEFERS_TO.keys() - vars(algorithm)["_named"]
+    was_auto = (f.name for f in fields(algorithm) if f.name in unnamed and f.default == "auto")
+    return {name for name in was_auto if getattr(algorithm, name) is None}
 
 
 def _changed(algorithm: Algorithm) -> list[str]:
+    """What a call must name to make these settings."""
+
     def differs(value: Any, default: Any) -> bool:
         plain = isinstance(value, str | int | float | tuple)  # an array has no single answer
         return default is not MISSING and (
             bool(value != default) if plain else value is not default
         )
 
-    return [f.name for f in fields(algorithm) if differs(getattr(algorithm, f.name), f.default)]
+    names = {f.name for f in fields(algorithm) if differs(getattr(algorithm, f.name), f.default)}
+    names = names - (effects := deferred(algorithm)) | {_DEFERS_TO[name] for name in effects}
+    return [f.name for f in fields(algorithm) if f.name in names]
 
 
 def _check_declared(kind: type[Algorithm]) -> None:
@@ -418,8 +423,8 @@ class Continuous(OffPolicy):
         default="auto",
         check=optional(_auto_or(count)),
         help="After so many updates, the actor's learning rate falls as one over their square "
-        'root, down to a fifth. "auto" is 5,000 for more than three actions, unless you give '
-        "learning_rate or final_learning_rate.",
+        'root, down to a fifth. "auto" is 1,000 to 5,000 for more than three actions, unless '
+        "you give learning_rate or final_learning_rate.",
         formerly=None,
     )
     random_episodes: int | None = setting(

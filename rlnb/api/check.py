@@ -148,7 +148,7 @@ def _findings(
             task = Task(
                 observations, actions, config.steps or 1, 2, config.seed, masks=config.masks
             )
-            yield Finding("ok", _network(settled(algorithm, task), layout))
+            yield Finding("ok", _network(settled(algorithm, task, layout.width), layout))
             if config.algorithm.codes():
                 trials.append(partial(own_code, config.algorithm.load, told, task))
             if config.start_from:

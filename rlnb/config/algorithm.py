@@ -113,8 +113,10 @@ class AlgorithmConfig:
         algorithm = as_algorithm(given)
         new = AlgorithmConfig.of(algorithm)
         _check_unchanged("the algorithm's name", self.name, new.name)
-        chosen_before = {name for name in deferred(algorithm) if self.values.get(name) != "auto"}
-        taken = set(algorithm.given) - chosen_before
+        taken = {
+            *algorithm.given,
+            *(n for n in deferred(algorithm) if self.values.get(n) == "auto"),
+        }
         if new.subclass and new.label != self.label:  # another class brings its own defaults
             own = (
                 base for base in type(algorithm).__mro__ if base.__module__ != Algorithm.__module__

@@ -23,7 +23,7 @@ _USUAL: dict[str, Any] = {
     "n_epochs": [5, 10, 20],
     "clip_range": (0.1, 0.4),
     "exploration_fraction": (0.05, 0.5),
-    "target_update_interval": [100, 250, 500, 1000, 2000],
+    "target_update_interval": [100, 200, 500, 1000, 2000],
     "noise_std": (0.03, 0.5, "log"),
 }
 _ROLLOUTS = (8, 16, 32, 64, 128, 256, 512)
@@ -33,7 +33,7 @@ def usual_space(base: Point) -> dict[str, Any]:
     algorithm, config = base.arguments["algorithm"], base.config
     space = {key: values for key, values in _USUAL.items() if hasattr(algorithm, key)}
     if not isinstance(algorithm, OnPolicy):
-        space |= {"batch_size": [64, 128, 256], "n_steps": [1, 3, 5]}
+        space |= {"batch_size": [64, 128, 256], "n_steps": [1, 2, 3, 5]}
         return space if "target_update_interval" in space else space | {"tau": (2e-3, 0.1, "log")}
     # A run needs some ten rollouts to show what it learns.
     fitting = [n for n in _ROLLOUTS if 10 * n * config.n_envs <= config.steps] or _ROLLOUTS[:1]

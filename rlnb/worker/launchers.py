@@ -59,7 +59,7 @@ def as_joblib_task(
 def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
     """As a joblib task on a loky executor of its own, so that its death harms no other worker.
 
-    It returns once the process is there.
+    It gives the process a second to appear before it returns.
     """
     # Threads come here together. An import of a package's part would not wait for the whole.
     import joblib  # noqa: F401
@@ -92,7 +92,7 @@ def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
     executor = ProcessPoolExecutor(1, context=(context := Context()), env=environment)
     launched = threading.Event()
     ending = in_thread(run)
-    launched.wait()
+    launched.wait(1)
     return ending
 
 

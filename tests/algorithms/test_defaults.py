@@ -95,6 +95,7 @@ def test_a_learning_rate_that_is_given_follows_no_schedule_of_ours(agent, name, 
         stored = AlgorithmConfig.of(agent(**given)).load()
         return getattr(learner_of(stored, spaces.Box(-1, 1, (4,))).settings, name)
 
+    assert repr(agent(learning_rate=1e-3)) == f"{agent.__name__}(learning_rate=0.001)"
     assert settled(gamma=0.9) == usual
     assert settled(learning_rate=1e-3) is settled(learning_rate=1e-4) is None
     assert settled(final_learning_rate=0) is None
@@ -107,6 +108,12 @@ def test_a_resume_with_the_usual_learning_rate_ends_only_what_was_left_to_us():
             rlnb.PPO(learning_rate=1e-3)
         )
     assert (resumed.values["desired_kl"], resumed.values["critic_learning_rate"]) == (0.03, None)
+
+
+@pytest.mark.parametrize(("inputs", "updates"), [(20, 5000), (50, 2000), (300, 1000)])
+def test_an_actor_with_many_inputs_slows_sooner(inputs, updates):
+    task = Task(spaces.Box(-1, 1, (inputs,)), spaces.Box(-1, 1, (4,)), 100_000, 1, 0)
+    assert make_learner(rlnb.SAC(), task).settings.actor_decay == updates
 
 
 def rates(serial, rounds):

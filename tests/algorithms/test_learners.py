@@ -47,7 +47,7 @@ def test_stale_experience_counts_for_less():
 
 
 def test_replay_is_normalised_when_sampled():
-    training = Serial(Walk, rlnb.DQN(normalize=True, batch_size=4000, learning_starts=10**4))
+    training = Serial(Walk, rlnb.DQN(prefer_recent=False, batch_size=4000, learning_starts=10**4))
     training.train(30)
     assert training.learner._replay.rows(0, 960)["observations"][:, 1].mean() > 2
     sampled = training.learner._sample_batch().observations

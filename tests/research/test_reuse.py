@@ -154,8 +154,8 @@ def test_classes_in_a_grid_of_format_1_go_by_their_place(started):
 @pytest.mark.parametrize("algorithm", [rlnb.SAC(), rlnb.SAC(normalize=False, learning_rate=1e-3)])
 def test_algorithms_in_a_grid_of_format_1_stay_the_agents_that_they_were(started, algorithm):
     run("Pendulum-v1", {"algorithm": ["sac"]})
-    as_if_format_1(normalize=False, learning_rate=1e-3, tau=0.5)
-    with pytest.warns(UserWarning, match=r"tau=0\.5, which this call does not name"):
+    as_if_format_1(normalize=False, learning_rate=1e-3, tau=0.5, actor_decay=None)
+    with pytest.warns(UserWarning, match=r"tau=0\.5.*, which this call does not name"):
         result = run("Pendulum-v1", {"algorithm": [rlnb.SAC(normalize=True), algorithm]}, seeds=2)
     found = [run.settings["algorithm"] for run in result.runs]
     assert [(each["normalize"], each["tau"] == 0.5) for each in found] == [
