@@ -23,14 +23,18 @@ TASKS = {
     "Walker2d-v5": (2500, (384, 690), (2374, 3914)),
     "Ant-v5": (1500, (448, 747), (1495, 3881)),
 }
-WITHOUT = {
-    "averaging": SAC(averaging=0),
-    "the actor's decay": SAC(actor_decay=None),
-    "wider networks": SAC(hidden=(64, 64)),
-    "quick targets": SAC(tau=0.005),
-    "more entropy": SAC(target_entropy="auto"),
-    "recent replay": SAC(prefer_recent=False),
-    "a longer warm-up": SAC(learning_starts=500),
+BOTH = "HalfCheetah-v5", "Hopper-v5"
+CHANGES = {  # each with the step at which it is judged, and the tasks that it applies to
+    "ingredients": [
+        (SAC(tau=0.005), 40_000, BOTH),
+        (SAC(prefer_recent=False), 40_000, BOTH),
+        (SAC(averaging=0), 40_000, ["Hopper-v5"]),
+        (SAC(target_entropy="auto"), 40_000, ["HalfCheetah-v5"]),
+        (SAC(hidden=(64, 64)), 40_000, ["HalfCheetah-v5"]),
+        (SAC(learning_starts=500), 40_000, ["HalfCheetah-v5"]),
+        (SAC(actor_decay=None), 100_000, ["Ant-v5"]),
+    ],
+    "updates": [(SAC(updates_per_step=4), 25_000, BOTH)],
 }
 EVERY = 5000
 
@@ -79,19 +83,23 @@ def curves(tasks, seeds):
     print_table(("task", "`SAC()`", "mark", "published SAC", "best published", "worst fall"), rows)
 
 
-def compare(agents, step, tasks, seeds):
+def compare(changes, tasks, seeds):
     """The mean of the last three evaluations up to a step.
 
     From 40,000 steps on, a run begins as a longer one does. Below that, `SAC()` is trained anew.
     """
-    rows = []
-    for name, agent in {"`SAC()`": SAC(), **agents}.items():
-        steps = 100_000 if agent == SAC() and step >= 40_000 else step
-        found = ([run["curve"] for run in results(task, agent, steps, seeds)] for task in tasks)
-        rows.append(
-            [name, *(summary([np.mean(c[: step // EVERY][-3:]) for c in f]) for f in found)]
-        )
-    print_table((f"at {step:,} steps", *tasks), rows)
+
+    def cell(task, agent, step):
+        runs = results(task, agent, 100_000 if agent == SAC() and step >= 40_000 else step, seeds)
+        return summary([np.mean(run["curve"][: step // EVERY][-3:]) for run in runs])
+
+    rows = [
+        (f"`{agent!r}`", task, f"{step:,}", cell(task, agent, step), cell(task, SAC(), step))
+        for agent, step, own in changes
+        for task in own
+        if task in tasks
+    ]
+    print_table(("changed agent", "task", "steps", "its score", "`SAC()`"), rows)
 
 
 def time_a_step(tasks, seeds):
@@ -113,8 +121,7 @@ def time_a_step(tasks, seeds):
 
 PARTS = {
     "curves": curves,
-    "ingredients": partial(compare, {f"without {k}": v for k, v in WITHOUT.items()}, 40_000),
-    "updates": partial(compare, {"`updates_per_step=4`": SAC(updates_per_step=4)}, 25_000),
+    **{name: partial(compare, changes) for name, changes in CHANGES.items()},
     "time": time_a_step,
 }
 
