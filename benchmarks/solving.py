@@ -98,7 +98,7 @@ def compare(python, task, seeds):
     seconds = [median(s for s, _ in found) for found in results.values()]
     steps = [median(step for _, step in found) for found in results.values()]
     cells = [
-        f"{s:.1f} s ({n:,} steps)" if s < math.inf else f"not within {n:,} steps"
+        f"{s:.1f} s ({n:,.0f} steps)" if s < math.inf else f"not within {n:,.0f} steps"
         for s, n in zip(seconds, steps, strict=True)
     ]
     share = seconds[0] / min(seconds[1:])
