@@ -1,12 +1,13 @@
 """Networks' forward and backward passes, written out in NumPy.
 
+A pass is recorded once, as a list of calls on fixed buffers, and then played for each batch.
 Arrays here are (features, batch), so that NumPy's inner loops run along the long axis. Twin critics
 share one tape, whose arrays have an axis over them in front, so that one call serves both. A kind
 of layer that is not in `_IN_PLACE` makes its learner use autograd.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,22 +19,24 @@ from rlnb.algorithms.networks import Critics, Network
 from rlnb.policy.layers import NORM_EPSILON, Array
 from rlnb.policy.masks import FORBIDDEN
 
+Call = Callable[[], object]
+
 # One pass each, where NumPy takes three.
 _RELU_BACKWARD = torch.ops.aten.threshold_backward.grad_input
 _TANH_BACKWARD = torch.ops.aten.tanh_backward.grad_input
+_SMALL_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS does not copy the matrices first
 
 
 class _Buffer(NamedTuple):
     padded: Array  # with one more row, which holds ones to meet the biases
     values: Array
-    transposed: Array  # of `padded`
-    tensor: Tensor  # the values, for torch's kernels
+    tensor: Tensor  # `padded`, for torch's kernels
 
 
 def _buffer(*shape: int) -> _Buffer:
     *stack, width, size = shape
-    padded = torch.ones(*stack, width + 1, size, dtype=torch.float32).numpy()  # torch aligns it
-    return _Buffer(padded, values := padded[..., :-1, :], padded.mT, torch.from_numpy(values))
+    tensor = torch.ones(*stack, width + 1, size, dtype=torch.float32)  # torch aligns it
+    return _Buffer(tensor.numpy(), tensor.numpy()[..., :-1, :], tensor)
 
 
 @lru_cache(32)
@@ -58,68 +61,71 @@ def _arrays(modules: Sequence[Any]) -> tuple[Array, Array]:
     return _view([m.matrix for m in modules]), _view([m.matrix.grad for m in modules])
 
 
-class _InPlace:
-    """A layer that turns the values `h` into its outputs, and later their gradient into its own."""
-
-    def __init__(self, modules: Sequence[nn.Module], h: _Buffer, gradient: _Buffer) -> None:
-        self.h, self.gradient = h, gradient
-
-    def forward(self) -> None:
-        raise NotImplementedError
-
-    def backward(self, in_weights: bool) -> None:
-        raise NotImplementedError
-
-
-class _ReLU(_InPlace):
-    def forward(self) -> None:
-        self.h.tensor.relu_()
-
-    def backward(self, in_weights: bool) -> None:
-        _RELU_BACKWARD(self.gradient.tensor, self.h.tensor, 0, grad_input=self.gradient.tensor)
+def _product(matrix: Array, columns: Array, out: Array) -> Call:
+    """A call for `out[:] = matrix @ columns`."""
+    (height, inner), size = matrix.shape[-2:], out.shape[-1]
+    if inner == 1:  # For this, matmul is slow.
+        a, b, result = map(torch.from_numpy, (matrix, columns, out))
+        return partial(torch.mul, a, b, out=result)
+    if size % 2 == 0 and _SMALL_PRODUCT < height * inner * size <= 2 * _SMALL_PRODUCT:
+        matrix = matrix[..., None, :, :]  # for each half of the batch
+        columns, out = (x.reshape(*x.shape[:-1], 2, -1).swapaxes(-2, -3) for x in (columns, out))
+    return partial(np.matmul, matrix, columns, out)
 
 
-class _Tanh(_InPlace):
-    def forward(self) -> None:
-        np.tanh(self.h.values, out=self.h.values)
+class _Passes(NamedTuple):
+    """A layer's calls. The two that go backward take the gradient in its outputs."""
 
-    def backward(self, in_weights: bool) -> None:
-        _TANH_BACKWARD(self.gradient.tensor, self.h.tensor, grad_input=self.gradient.tensor)
+    forward: Call
+    to_inputs: Call | None
+    to_weights: Call | None = None  # it goes first, since `to_inputs` may overwrite that gradient
 
 
-class _LayerNorm(_InPlace):
-    def __init__(self, modules: Sequence[nn.Module], h: _Buffer, gradient: _Buffer) -> None:
-        super().__init__(modules, h, gradient)
-        self._matrix, self._matrix_gradient = _arrays(modules)
-        self._standard = np.empty(h.values.shape, np.float32)
-        self._work = _scratch("norm", *h.values.shape).values
-        width, size = h.values.shape[-2:]
-        self._averaging = np.full((1, width), 1 / width, np.float32)
-        self._summing = np.ones(size, np.float32)
+# These layers turn the values `h` into their outputs, and later their gradient into their own.
 
-    def forward(self) -> None:
-        h = self.h.values
-        h -= self._averaging @ h
-        self._scale = 1 / np.sqrt(self._averaging @ np.square(h, out=self._work) + NORM_EPSILON)
-        np.multiply(np.multiply(h, self._scale, out=self._standard), self._matrix[..., :1], out=h)
-        h += self._matrix[..., 1:]
 
-    def backward(self, in_weights: bool) -> None:
-        gradient, gains = self.gradient.values, self._matrix[..., :1]
-        along = np.multiply(gradient, self._standard, out=self._work)
-        if in_weights:
-            self._matrix_gradient[..., 0] = along @ self._summing
-            self._matrix_gradient[..., 1] = gradient @ self._summing
+def _relu(modules: Sequence[nn.Module], h: _Buffer, gradient: _Buffer) -> _Passes:
+    slopes = gradient.tensor
+    return _Passes(h.tensor.relu_, partial(_RELU_BACKWARD, slopes, h.tensor, 0, grad_input=slopes))
+
+
+def _tanh(modules: Sequence[nn.Module], h: _Buffer, gradient: _Buffer) -> _Passes:
+    slopes = gradient.tensor
+    backward = partial(_TANH_BACKWARD, slopes, h.tensor, grad_input=slopes)
+    return _Passes(partial(np.tanh, h.values, h.values), backward)
+
+
+def _layer_norm(modules: Sequence[nn.Module], h: _Buffer, gradient: _Buffer) -> _Passes:
+    matrix, in_matrix = _arrays(modules)
+    gains, biases, (*stack, width, size) = matrix[..., :1], matrix[..., 1:], h.values.shape
+    standard, scale = np.empty(h.values.shape, np.float32), np.empty((*stack, 1, size), np.float32)
+    work = _scratch("norm", *h.values.shape).values
+    averaging, summing = np.full((1, width), 1 / width, np.float32), np.ones(size, np.float32)
+
+    def forward() -> None:
+        x = h.values
+        x -= averaging @ x
+        scale[:] = 1 / np.sqrt(averaging @ np.square(x, out=work) + NORM_EPSILON)
+        np.multiply(np.multiply(x, scale, out=standard), gains, out=x)
+        x += biases
+
+    def to_weights() -> None:
+        in_matrix[..., 0] = np.multiply(gradient.values, standard, out=work) @ summing
+        in_matrix[..., 1] = gradient.values @ summing
+
+    def to_inputs() -> None:
         # Standardising removes the gradient's mean, and its part along the standardised values.
-        weights = gains.mT * self._averaging
-        mean, slope = weights @ gradient, weights @ along
-        gradient *= gains
-        gradient -= mean
-        gradient -= np.multiply(self._standard, slope, out=self._work)
-        gradient *= self._scale
+        slopes, weights = gradient.values, gains.mT * averaging
+        mean, along = weights @ slopes, weights @ np.multiply(slopes, standard, out=work)
+        slopes *= gains
+        slopes -= mean
+        slopes -= np.multiply(standard, along, out=work)
+        slopes *= scale
+
+    return _Passes(forward, to_inputs, to_weights)
 
 
-_IN_PLACE: dict[str, type[_InPlace]] = {"relu": _ReLU, "tanh": _Tanh, "layer_norm": _LayerNorm}
+_IN_PLACE = {"relu": _relu, "tanh": _tanh, "layer_norm": _layer_norm}
 
 
 def can_tape(network: Network) -> bool:
@@ -131,14 +137,6 @@ def can_tape(network: Network) -> bool:
     )
 
 
-class _Linear(NamedTuple):
-    matrix: Array
-    matrix_gradient: Array
-    inputs: _Buffer
-    inputs_gradient: _Buffer
-    before: list[_InPlace]  # the layers between the linear layer before and this one
-
-
 class Tape:
     """A `Network`, or `Critics`, remembering the last forward pass for one backward pass."""
 
@@ -147,68 +145,61 @@ class Tape:
         self._network, self._size = self._networks[0], 0
 
     def forward(self, observations: Array, actions: Array = None) -> Array:
-        """`observations` are (batch, features), as batches have them."""
+        """`observations` are (batch, features). The next call overwrites the result."""
         if len(observations) != self._size:
-            self._allocate(len(observations))
+            self._record(len(observations))
         if size := self._network.mask_size:
             observations, allowed = observations[:, :-size], observations[:, -size:].T
-        below = self._first
-        below.inputs.values[: observations.shape[1]] = observations.T
+        self._inputs[: observations.shape[1]] = observations.T
         if actions is not None:
-            below.inputs.values[observations.shape[1] :] = actions
-        for linear in self._later:
-            np.matmul(below.matrix, below.inputs.padded, out=linear.inputs.values)
-            for layer in linear.before:
-                layer.forward()
-            below = linear
-        outputs = below.matrix @ below.inputs.padded
+            self._inputs[observations.shape[1] :] = actions
+        for call in self._forward:
+            call()
+        outputs = self._outputs
         return np.where(allowed, outputs, FORBIDDEN) if self._network.obeys_mask else outputs
 
     def backward(self, gradient: Array) -> None:
         """From the loss's gradient in the outputs to its gradient in the weights."""
-        gradient = self._back_to_first(gradient, in_weights=True)
-        np.matmul(gradient, self._first.inputs.transposed, out=self._first.matrix_gradient)
+        self._in_outputs[:] = gradient
+        for call in self._to_weights:
+            call()
         if self._network.pass_back:
-            self._network.pass_back(_in_inputs(self._first.matrix, gradient))
+            self._network.pass_back(self._in_inputs(self._first_matrix))
 
     def action_gradient(self, gradient: Array, size: int) -> Array:
         """From the gradient in the outputs to that in the last `size` inputs."""
-        gradient = self._back_to_first(gradient, in_weights=False)
-        return _in_inputs(self._first.matrix[..., -1 - size : -1], gradient)
+        self._in_outputs[:] = gradient
+        for call in self._to_inputs:
+            call()
+        return self._in_inputs(self._first_matrix[..., -1 - size : -1])
 
-    def _back_to_first(self, gradient: Array, in_weights: bool) -> Array:
-        for matrix, matrix_gradient, inputs, inputs_gradient, before in reversed(self._later):
-            if in_weights:
-                np.matmul(gradient, inputs.transposed, out=matrix_gradient)
-            if gradient.shape[-2] > 1:
-                np.matmul(matrix.mT[..., :-1, :], gradient, out=inputs_gradient.values)
-            else:  # For one output, matmul is slow.
-                np.multiply(matrix.mT, gradient, out=inputs_gradient.padded)
-            for layer in reversed(before):
-                layer.backward(in_weights)
-            gradient = inputs_gradient.values
-        return gradient
+    def _in_inputs(self, matrix: Array) -> Array:
+        """Where networks share the inputs, their gradients add up."""
+        each = matrix.mT @ self._in_first
+        return each if each.ndim == 2 else np.add.reduce(each)
 
-    def _allocate(self, size: int) -> None:
-        linears: list[_Linear] = []
-        between: list[tuple[type[_InPlace], Sequence[nn.Module]]] = []
-        layers = (network.layers for network in self._networks)
-        for layer, *modules in zip(self._network.description, *layers, strict=True):
+    def _record(self, size: int) -> None:
+        description, count = self._network.description, len(self._networks)
+        stack = [count] if count > 1 else []
+        h = first = _buffer(description[0]["shape"][0], size)
+        gradient = _buffer(0, 0)  # in `h`; few losses need that in the network's inputs
+        passes: list[_Passes] = []
+        for layer, *modules in zip(description, *(n.layers for n in self._networks), strict=True):
             if layer["kind"] != "linear":
-                between.append((_IN_PLACE[layer["kind"]], modules))
+                passes.append(_IN_PLACE[layer["kind"]](modules, h, gradient))
                 continue
-            arrays, width = _arrays(modules), layer["shape"][0]
-            if linears:
-                shape = *arrays[0].shape[:-2], width, size
-                buffers = _buffer(*shape), _scratch(len(linears), *shape)
-            else:  # All read the same inputs, whose gradient is not kept.
-                buffers = _buffer(width, size), _buffer(0, 0)
-            linears.append(_Linear(*arrays, *buffers, [kind(m, *buffers) for kind, m in between]))
-            between = []
-        self._size, (self._first, *self._later) = size, linears
-
-
-def _in_inputs(matrix: Array, gradient: Array) -> Array:
-    """The gradient in a first layer's inputs. Where networks share them, theirs add up."""
-    each = matrix.mT @ gradient
-    return each if each.ndim == 2 else np.add.reduce(each)
+            (matrix, in_matrix), shape = _arrays(modules), (*stack, layer["shape"][1], size)
+            inputs, in_inputs = h.padded, gradient.values
+            h, gradient = _buffer(*shape), _scratch(len(passes), *shape)
+            to_weights = partial(np.matmul, gradient.values, inputs.mT, in_matrix)
+            if passes:
+                to_inputs = _product(matrix.mT[..., :-1, :], gradient.values, in_inputs)
+            else:
+                to_inputs, self._first_matrix, self._in_first = None, matrix, gradient.values
+            passes.append(_Passes(_product(matrix, inputs, h.values), to_inputs, to_weights))
+        self._size, self._inputs = size, first.values
+        self._outputs, self._in_outputs = h.values, gradient.values
+        self._forward = [each.forward for each in passes]
+        self._to_inputs = [each.to_inputs for each in reversed(passes) if each.to_inputs]
+        backward = ((each.to_weights, each.to_inputs) for each in reversed(passes))
+        self._to_weights = [call for calls in backward for call in calls if call]

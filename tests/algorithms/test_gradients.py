@@ -29,6 +29,8 @@ CASES = [
     *[(kind(**OFF, prioritized=True), BOX) for kind in (rlnb.SAC, rlnb.TD3)],
     (rlnb.DQN(**OFF, prioritized=True), CHOICE),
     (rlnb.SAC(**OFF, ent_coef=0.3, hidden=()), BOX),
+    (rlnb.SAC(**OFF | {"batch_size": 256}, hidden=(64, 64)), BOX),  # products in two halves
+    (rlnb.TD3(**OFF, hidden=(5, 1, 5), activation="tanh"), BOX),
     (rlnb.SAC(**OFF, hidden=(7, 9, 5), normalize=True), BOX),
     (rlnb.SAC(**OFF, layer_norm=True, hidden=(6,), critic_hidden=(7, 7)), BOX),
     (rlnb.TD3(**OFF, layer_norm=True, activation="tanh", hidden=(9, 5)), BOX),
