@@ -1,9 +1,12 @@
 """What a Python process of ours starts with: its command, environment and import paths."""
 
+import gc
 import multiprocessing
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 START_METHOD = "RLNB_START_METHOD"  # the one that the user has chosen for multiprocessing
@@ -70,3 +73,16 @@ def import_from(paths: list[str]) -> None:
     packages = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))
     at = next(packages, len(sys.path))
     sys.path[at:at] = [path for path in paths if path not in sys.path]
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Large imports make a great many objects that live for good. The collector leaves those be."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()

@@ -19,6 +19,7 @@ import psutil
 
 from rlnb._util import messages
 from rlnb._util.child import liveness
+from rlnb._util.processes import loading
 from rlnb.figures.picture import FigureSource, Picture, still
 from rlnb.store.code import import_object
 
@@ -32,7 +33,9 @@ class Renderer:
 
     def set_up(self, paths: list[str], source: str, arguments: bytes) -> None:
         sys.path[:0] = [path for path in paths if path not in sys.path]
-        self._source = import_object(source)(*pickle.loads(arguments))
+        with loading():
+            make = import_object(source)
+        self._source = make(*pickle.loads(arguments))
 
     def frame(self, view: Any) -> Picture | None:
         return self._source.frame(view)

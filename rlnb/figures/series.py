@@ -1,5 +1,6 @@
 """Long series, summarised as they grow, so that drawing one never walks all of it."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,19 @@ class GrowingArray:
         self._buffer: NDArray[Any] = np.empty(64, dtype)
         self.values = self._buffer[:0]
 
-    def extend(self, new: NDArray[Any]) -> None:
+    def extend(self, new: NDArray[Any]) -> NDArray[Any]:
         used = len(self.values)
         if used + len(new) > len(self._buffer):
             self._buffer = np.empty(2 * (used + len(new)), self._buffer.dtype)
             self._buffer[:used] = self.values
         self._buffer[used : used + len(new)] = new
         self.values = self._buffer[: used + len(new)]
+        return self.values
+
+
+@lru_cache(4)
+def _numbers(bits: int) -> Indices:
+    return np.arange(1 << bits)
 
 
 class Series:
@@ -33,7 +40,9 @@ class Series:
 
     def __init__(self) -> None:
         self._rows, self._values = GrowingArray(np.intp), GrowingArray()
-        self._seen = 0
+        self.rows: Indices = self._rows.values  # the table's row for each value
+        self.values: Floats = self._values.values
+        self._copied = 0  # rows of the column
         self._size = 1  # values in a bucket; it doubles when there are too many buckets
         self._lows: Floats = np.empty(0)
         self._highs: Floats = np.empty(0)
@@ -41,24 +50,17 @@ class Series:
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
-    def rows(self) -> Indices:
-        """The table's row for each value."""
-        return self._rows.values
-
-    @property
-    def values(self) -> Floats:
-        return self._values.values
-
     def follow(self, column: Floats, workers: Floats, worker: int | None) -> None:
         """Take in the column's new rows: all of them, or one worker's."""
-        wanted = np.isfinite(column[self._seen :])
-        if worker is not None:
-            wanted &= workers[self._seen :] == worker
-        rows = self._seen + np.flatnonzero(wanted)
-        self._rows.extend(rows)
-        self._values.extend(column[rows])
-        self._seen = len(column)
+        if worker is None and not self._copied and np.isfinite(column[len(self) :]).all():
+            # Until there is a gap, a long column need not be copied.
+            self.rows, self.values = _numbers(len(column).bit_length())[: len(column)], column
+        else:
+            wanted = np.isfinite(column[self._copied :])
+            if worker is not None:
+                wanted &= workers[self._copied :] == worker
+            rows, self._copied = self._copied + np.flatnonzero(wanted), len(column)
+            self.rows, self.values = self._rows.extend(rows), self._values.extend(column[rows])
         self._fill_buckets()
 
     def extremes(self) -> tuple[Indices, Floats, Floats]:

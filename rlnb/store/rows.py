@@ -73,9 +73,9 @@ def read_lines(
 ) -> tuple[Block | None, Position]:
     """The next block of rows within the first `size` bytes, if any, and the position after it."""
     raw = _read(path, at.offset, _BLOCK)
-    whole, newline, rest = raw.rpartition(b"\n")
-    if rest and _parse(rest) is None:  # A half-written last line is not a row yet.
-        raw = whole + newline
+    end = raw.rfind(b"\n") + 1
+    if raw[end:] and _parse(raw[end:]) is None:  # A half-written last line is not a row yet.
+        raw = raw[:end]
     if not raw:
         return None, at
     lines = _as_written(raw)[: None if size is None else size - at.size]

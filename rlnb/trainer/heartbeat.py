@@ -73,11 +73,13 @@ class Heartbeat:
         self._folder.write_status(ending)
 
     def _run(self) -> None:
-        written = awake() - _WRITE
+        written, had_episodes = awake() - _WRITE, False
         while not self._done.wait(_LISTEN):
             try:
                 self._listen()
-                if awake() - written >= _WRITE:
+                # The user is waiting to see the first episodes.
+                if awake() - written >= _WRITE or (self.status.episodes and not had_episodes):
+                    had_episodes = bool(self.status.episodes)
                     self._write()
                     written = awake()
             except OSError as error:  # a network disk's hiccup must not end hours of work

@@ -175,10 +175,11 @@ class Pool:
         return [slot.row for slot in self._slots]
 
     def let_launch(self, seconds: float) -> None:
-        """Wait at most so long until every worker has a process."""
+        """Wait at most so long until every worker has a process, or one has failed to start."""
         deadline = awake() + seconds
         while awake() < deadline and not all(slot.link for slot in self._slots):
-            time.sleep(0.005)
+            if any(wait(self._starting, 0.005).done):
+                return
 
     def first_hello(self) -> Hello:
         return self._all(self._starting)[0]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlnb._util.exits import end_at_once_on_crash
-from rlnb._util.processes import thread_variables
+from rlnb._util.processes import loading, thread_variables
 from rlnb.store import home, logs
 from rlnb.store.failure import Failure
 from rlnb.store.folder import RunFolder
@@ -44,7 +44,8 @@ def start_heartbeat(folder: RunFolder, arguments: argparse.Namespace) -> Heartbe
 def reporting_imports(heartbeat: Heartbeat) -> Iterator[None]:
     """A broken installation ends the run with its error, though nobody sees the exit code."""
     try:
-        yield
+        with loading():
+            yield
     except Exception as error:
         failure = broken_installation(error)
         heartbeat.end("failed", failure.summary, failure)

@@ -17,7 +17,7 @@ from rlnb.widgets.kernel import start_thread
 from rlnb.widgets.markup import Tone, block, note
 
 DUTY, SPARE_DUTY = 0.04, 0.3  # the share of one core for drawing, without idle cores and with
-SHORTEST_WAIT = 0.4  # seconds between frames
+SHORTEST_WAIT, EAGER_WAIT = 0.4, 0.1  # seconds between frames
 EAGER_FRAMES = 2  # drawn at full priority and pace, since the user is waiting for them
 LINGER = 20.0  # seconds for which the process awaits another click, as it is slow to start
 PATIENCE = 60.0  # seconds that the last picture may take; a user's panel can hang
@@ -132,7 +132,8 @@ class LiveFigure:
             while self._saves:
                 self._save(process, self._saves.popleft())
             if live:
-                self._outdated.wait(max(cost / duty(), SHORTEST_WAIT))
+                least = EAGER_WAIT if self._frames < EAGER_FRAMES else SHORTEST_WAIT
+                self._outdated.wait(max(cost / duty(), least))
             elif self._done():
                 return
 

@@ -32,6 +32,14 @@ def test_the_moving_average_is_that_of_pandas(count, window):
     assert means == pytest.approx(pd.Series(values).rolling(window, 1).mean()[rows].to_numpy())
 
 
+def test_a_first_gap_that_comes_late_is_left_out():
+    values = np.arange(5000.0)
+    values[3000] = np.nan
+    series = series_of(values, pieces=10)
+    assert series.rows.tolist() == series.values.tolist() == [*range(3000), *range(3001, 5000)]
+    assert series.extremes()[2].max() == 4999
+
+
 def test_a_burst_of_episodes_becomes_one_point_and_gaps_stay():
     x = np.array([101, 102, 103, 501, 502, np.nan, 999, 1000])
     places, means = thinned(x, np.arange(8.0))
