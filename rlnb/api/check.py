@@ -18,9 +18,11 @@ from rlnb.algorithms.fit import check_fit, layout_for, masked_counts
 from rlnb.algorithms.replay import buffer_for
 from rlnb.algorithms.settings import Algorithm, OffPolicy
 from rlnb.config.algorithm import as_algorithm
-from rlnb.config.limits import check_memory
+from rlnb.config.limits import LARGEST_NODE, check_memory
 from rlnb.config.run import RunConfig, new_config
+from rlnb.config.slurm import Slurm
 from rlnb.policy.actions import actions_of
+from rlnb.policy.dataset import Dataset
 from rlnb.policy.observations import Layout
 from rlnb.policy.spaces import Space, Unfit, build
 from rlnb.store.code import name_of
@@ -90,7 +92,8 @@ def check(env: Any, algorithm: Any = "ppo", **options: Any) -> Report:
     learner. The report has `ok`, `problems` and `warnings`, and shows what was printed.
     """
     options = {"step_timeout": _STEP_TIMEOUT, "seed": 0, **options}
-    trains_here = not options.get("cluster")
+    trains_here = not isinstance(options.get("cluster"), Slurm)
+    logged = len(data) if isinstance(data := options.get("start_from"), Dataset) else 0
     for name in ("folder", "show", "cluster"):
         options.pop(name, None)
     try:
@@ -101,7 +104,7 @@ def check(env: Any, algorithm: Any = "ppo", **options: Any) -> Report:
         )
     subject = f"{config.env.name} with {config.algorithm.label}"
     with _worker(config.step_timeout) as (worker, output):
-        findings = list(_findings(worker, config, as_algorithm(algorithm), trains_here))
+        findings = list(_findings(worker, config, as_algorithm(algorithm), trains_here, logged))
         if printed := [line.text for line in output.read(final=True)]:
             findings.append(Finding("printed", "\n".join(printed)))
     return Report(subject, tuple(findings))
@@ -127,7 +130,7 @@ def _worker(step_timeout: float | None) -> Iterator[tuple[Link, Output]]:
 
 
 def _findings(
-    worker: Link, config: RunConfig, algorithm: Algorithm, trains_here: bool
+    worker: Link, config: RunConfig, algorithm: Algorithm, trains_here: bool, logged: int
 ) -> Iterator[Finding]:
     doing = "The environment cannot be set up in a worker."
     try:
@@ -145,18 +148,18 @@ def _findings(
                 algorithm, observations, masked=masked_counts(actions, config.masks)
             )
             ask(worker, "inspect", partial(read_as, layout))
-            task = Task(
-                observations, actions, config.steps or 1, 2, config.seed, masks=config.masks
-            )
+            task = Task(observations, actions, config.steps or 1, 2, config.seed)
+            task = replace(task, logged=logged, masks=config.masks, warm=bool(config.start_from))
             yield Finding("ok", _network(settled(algorithm, task, layout.width), layout))
             if config.algorithm.codes():
                 trials.append(partial(own_code, config.algorithm.load, told, task))
             if config.start_from:
                 trials.append(partial(warm_start, config.algorithm.load, told, task))
-            if isinstance(algorithm, OffPolicy) and config.steps:
+            if isinstance(algorithm, OffPolicy):
                 yield _buffer(algorithm, task, layout, trains_here)
             trials += [goal_rewards] * told.hindsight
-            check_memory(config.algorithm.values, config.n_envs, process_memory(), layout)
+            memory = process_memory() if trains_here else LARGEST_NODE
+            check_memory(config.algorithm.values, config.n_envs, memory, layout)
         except Unfit as unfit:
             yield Finding("problem", str(unfit))
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice, repeat
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from rlnb._util.wording import listing
 from rlnb.envs.labels import labels_of, named_values_of
 from rlnb.envs.ode import ODEEnv, next_state_twice
+from rlnb.stats import quitting
 from rlnb.worker.guarded_env import GuardedEnv
 from rlnb.worker.inspection import SECONDS, Finding, Play, extremes, random_legal
 
@@ -23,25 +25,22 @@ def early_endings(gamma: float, players: list[GuardedEnv]) -> list[Finding]:
     plays += [Play(player).run(repeat(a, 300), SECONDS / 2 / len(held)) for a in held]
     episodes = [episode for play in plays for episode in play.episodes]
     longest = max((len(rewards) for rewards, _ in episodes), default=0)
-    early = [rewards for rewards, ended in episodes if ended and 1 < len(rewards) < 0.9 * longest]
+    early = [each for each, ended in episodes if ended and 1 < len(each) < quitting.EARLY * longest]
     if not early:
         return []
     before = np.concatenate([rewards[:-1] for rewards in early])
-    usual, final = before.mean(), np.mean([rewards[-1] for rewards in early])
-    # An agent looks past a time limit, as far as gamma lets it.
-    ahead = 1 / (1 - gamma) if gamma < 1 else longest - np.mean(list(map(len, early)))
+    usual, final = before.mean(), fmean(rewards[-1] for rewards in early)
+    cost = quitting.cost_of_staying(usual, gamma, longest - fmean(map(len, early)))
     # Where the end is a goal, it is right to hurry. A goal's last step is no worse than the others,
     # and random actions seldom reach it.
     by_chance = [ended for _, ended in plays[0].episodes]
-    is_limit = final < usual - 0.5 * before.std() - 1e-6 * abs(usual)
+    is_limit = quitting.is_setback(final, usual, before.std())
     is_limit |= sum(by_chance) > 0.7 * len(by_chance)
-    if not (usual < 0 and usual * ahead / 2 < final <= 0 and is_limit):
+    if not (usual < 0 and -cost / 2 < final <= 0 and is_limit):
         return []
     text = (
         f"Quitting pays: a step earns about {usual:.3g}, and the step that terminates an episode "
-        f"{final:.3g}, so ending early saves about {final - usual * ahead:.3g}. Unless ending is "
-        "the goal, give that step a larger penalty than that, or add a constant that makes every "
-        "reward positive."
+        f"{final:.3g}, so ending early saves about {final + cost:.3g}. {quitting.advice(cost)}"
     )
     return [Finding("warning", text)]
 

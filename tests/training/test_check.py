@@ -5,6 +5,7 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support.serial import Serial
@@ -134,6 +135,9 @@ def test_quitting_pays_unless_the_end_has_a_penalty_or_is_a_goal():
         return abs(x[0]) > 0.9
 
     assert "Quitting pays" in warnings(plant(terminate=trips))[0]
+    (too_mild,) = warnings(plant(terminate=trips, reward=lambda *now: -1 - 39 * trips(*now)))
+    assert "saves about 60. Unless ending is the goal" in too_mild
+    assert "a reward of about -200," in too_mild
     penalised = plant(terminate=trips, reward=lambda *now: -1 - 100 * trips(*now))
     goal = plant(terminate=lambda t, x, u: x[0] > 0.9, reward=lambda t, x, u: x[0] - 1)
     assert not warnings(penalised) + warnings(goal) + warnings(gym.make("Acrobot-v1"))
@@ -155,6 +159,18 @@ def test_rk4_is_right_with_short_steps_and_across_a_jump():
 def test_the_buffer_has_room_for_the_memorys_state():
     report = rlnb.check("Pendulum-v1", rlnb.SAC(memory=64), steps=10**6)
     assert "564.0 MB when full" in repr(report)  # 48 bytes a step, and 129 floats of state
+
+
+def test_the_buffer_has_room_for_a_log_too():
+    log = pd.DataFrame({"x": np.linspace(0, 1, 5000), "u": 0.0})
+    data = rlnb.Dataset.from_table(log, ["x"] * 3, "u")
+    assert "Replay: 6,000 tr" in repr(rlnb.check("Pendulum-v1", "sac", steps=1000, start_from=data))
+
+
+@pytest.mark.parametrize(("cluster", "ok"), [("tcp://127.0.0.1:1", False), (rlnb.Slurm(), True)])
+def test_a_buffer_beyond_this_machine_is_a_problem_where_the_learner_stays_here(cluster, ok):
+    huge = rlnb.SAC(buffer_size=10**13)
+    assert rlnb.check(Walk("box"), huge, steps=10**13, cluster=cluster).ok == ok
 
 
 def test_the_step_size_the_buffer_and_prints_are_reported():

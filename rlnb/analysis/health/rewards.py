@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rlnb.analysis.health.evidence import FEWEST, SURE, Evidence, Finding, figure, lead, mean
+from rlnb.stats import quitting
 
 
 def no_signal(run: Evidence) -> Finding | None:
@@ -34,7 +35,7 @@ def quitting_pays(run: Evidence) -> Finding | None:
     if not run.can_judge or not mean(run.rewards[late]) < 0:
         return None
     longest = np.fmax.reduce(lengths)
-    early = (run.episodes["terminated"] == 1) & (lengths < 0.9 * longest)
+    early = (run.episodes["terminated"] == 1) & (lengths < quitting.EARLY * longest)
     final, usual = mean(run.recent("final_reward")), mean(run.recent("step_reward"))
     if (share := early[late].mean()) < 0.3 or final > 0:  # A bonus at the end marks a goal.
         return None
@@ -48,26 +49,20 @@ def quitting_pays(run: Evidence) -> Finding | None:
         per_step = run.rewards / lengths
         ends_badly = lead(per_step[~early], per_step[early]) > SURE
     else:
-        ends_badly = final < usual - 0.5 * mean(run.recent("step_reward_spread")) - 1e-6 * abs(
-            usual
-        )
+        ends_badly = quitting.is_setback(final, usual, mean(run.recent("step_reward_spread")))
     ends_by_chance = (run.episodes["terminated"][start] == 1).mean() >= 0.7
     if final > usual + abs(usual) / 2:  # A quick learner reaches a goal in its first episodes, too.
         ends_by_chance &= mean(lengths[start]) < 0.4 * longest
     if not (baseline < share - 0.25 if baseline >= 0 else ends_badly or ends_by_chance):
         return None
     others = f", against {baseline:.0%} under the baseline" if baseline >= 0 else ""
-    cost = -mean(run.rewards[start]) / mean(lengths[start])
-    # An agent looks past a time limit, as far as gamma lets it.
-    ahead = horizon if (horizon := _horizon(run)) < math.inf else longest
-    penalty = float(f"{-2 * abs(cost) * ahead:.1g}")
+    at_first = mean(run.rewards[start]) / mean(lengths[start])
     return Finding(
         "quitting pays",
         f"Rewards are negative, so an episode that ends early loses less. {share:.0%} of the "
         f"latest episodes end early{others}, after {_span(run, mean(lengths[late][early[late]]))} "
         f"on average; the longest had {longest:,.0f}.",
-        f"Unless ending is the goal, give the step that terminates a reward of about "
-        f"{figure(penalty)}, or add a constant that makes every reward positive.",
+        quitting.advice(quitting.cost_of_staying(at_first, run.algorithm.get("gamma", 1), longest)),
     )
 
 
