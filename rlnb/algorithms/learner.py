@@ -206,7 +206,7 @@ class BaseLearner(Generic[Settings]):
     def learn_from(self, experience: Experience) -> None:
         # From before these steps, or a schedule that ends at zero would waste the last round.
         self._progress = min(1.0, max(0, self.steps - experience.size) / self._task.steps)
-        before, factor = self.updates, self._rate_factor
+        before, factor = self.updates, self._actor_pace * self._rate_factor
         self._learn(experience)
         if self.updates > before:
             self._note({"learning_rate": factor * self._learning_rate()})

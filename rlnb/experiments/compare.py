@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlnb._util import arguments
+from rlnb._util.warn import warn
 from rlnb._util.wording import listing
 from rlnb.api.run import Run, control_of
 from rlnb.config.when import When
 from rlnb.experiments import statistics
-from rlnb.experiments.grouping import Group, Settings, short
+from rlnb.experiments.grouping import Group, Settings, short, traits
 from rlnb.experiments.manifest import Manifest
 from rlnb.experiments.scan import is_run, read_settings, run_folders
 from rlnb.figures import seeds
 from rlnb.figures.data import NothingToDraw, RunData
+from rlnb.store.tables import is_of_evaluation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,7 +88,8 @@ class Comparison:
         """A row for each group: the median `steps` and `time` in seconds to reach a score.
 
         `reached` says how many of the `seeds` did. The others count as infinitely slow, so the
-        median is finite only if more than half did.
+        median is finite only if more than half did. Only a curriculum's last stage counts, and no
+        episode that `start_from` played.
 
         Args:
             score: A mean reward of 20 episodes, or any rule, like `rlnb.When("error", below=0.1)`.
@@ -97,7 +100,7 @@ class Comparison:
         for each in self._checked([score.name]):
             found = [statistics.first_reached(run, score) for run in each.counted]
             steps, time = np.median(found, axis=0) if found else (np.nan, np.nan)
-            reached = sum(np.isfinite(when).all() for when in found)
+            reached = sum(np.isfinite(seconds) for _, seconds in found)
             rows.append({"steps": steps, "time": time, "reached": reached, "seeds": len(found)})
         return self._frame(rows)
 
@@ -181,6 +184,9 @@ class Comparison:
                     seeds.check_statistic(name, runs)
             except NothingToDraw as nothing:
                 raise ValueError(str(nothing)) from None
+        if any(map(is_of_evaluation, names)):
+            for group, each in zip(self._groups, members, strict=True):
+                _warn_if_judged_apart(group.label, each.counted)
         return members
 
     def _table(self, members: list[seeds.Members], name: str, window: float) -> "pd.DataFrame":
@@ -241,6 +247,17 @@ class Comparison:
             if count := len(members.repeats):
                 remarks.append(f"{each.label}: {count} left out for repeating another's seed.")
         return remarks
+
+
+def _warn_if_judged_apart(label: str, runs: list[RunData]) -> None:
+    """How runs are evaluated changes no training, and so splits no group."""
+    found = [traits(run.settings, tables=True) for run in runs]
+    keys = "eval_env", "eval_env_kwargs", "eval_deterministic"
+    if mixed := [key for key in keys if len({str(each.get(key)) for each in found}) > 1]:
+        warn(
+            f"{label}: the runs differ in {listing(mixed)}, so their evaluations do not compare. "
+            "Group them yourself, by giving compare a dict."
+        )
 
 
 def compare(runs: Any) -> Comparison:

@@ -69,6 +69,9 @@ def difference(
 def first_reached(run: RunData, rule: When) -> tuple[float, float]:
     """The steps and the seconds after which a rule first held; infinite if it never did."""
     (steps, values), (seconds, _) = (seeds.values_of(run, rule.name, x) for x in ("steps", "time"))
+    # As with a run's own rules, neither an earlier stage counts nor what a teacher played.
+    if since := max(run.task_began, run.status.taught_until * (rule.name in run.episodes.columns)):
+        steps, values, seconds = (array[steps > since] for array in (steps, values, seconds))
     if is_of_evaluation(rule.name):  # whose value is the mean of the episodes at one step
         steps, firsts, counts = np.unique(steps, return_index=True, return_counts=True)
         values, seconds = np.add.reduceat(values, firsts) / counts, seconds[firsts]
@@ -77,5 +80,6 @@ def first_reached(run: RunData, rule: When) -> tuple[float, float]:
         means = np.lib.stride_tricks.sliding_window_view(values, window).mean(axis=1)
         low, high = (-math.inf, rule.below) if rule.above is None else (rule.above, math.inf)
         for place in np.flatnonzero(means == np.clip(means, low, high))[:1]:
-            return float(steps[place + window - 1]), float(seconds[place + window - 1])
+            last = place + window - 1
+            return float(steps[last]) if seeds.has_steps(run) else math.nan, float(seconds[last])
     return math.inf, math.inf

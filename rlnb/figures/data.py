@@ -12,7 +12,7 @@ from rlnb.figures.panels import XAxis
 from rlnb.figures.series import Floats, GrowingArray, Indices, Series
 from rlnb.store.columns import Columns, parse_columns
 from rlnb.store.folder import ENDED, RunFolder
-from rlnb.store.tables import COLUMNS, TableReader, is_of_evaluation
+from rlnb.store.tables import BOOKKEEPING, COLUMNS, TableReader, is_of_evaluation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,6 @@ _HOLDS: dict[type, Holds] = {str: "text", list: "arrays"}
 _NUMBERS = {int, float, bool, type(None)}
 _MOST_LABELS = 50  # further strings of one statistic share the last label
 _LARGEST = 1e150
-_BOOKKEEPING = ("episode", "step", "time", "worker", "env_index")
 _X_COLUMNS = {"steps": "step", "episodes": "episode", "time": "time"}
 
 
@@ -156,7 +155,7 @@ class RunData:
     def statistics(self) -> dict[str, Holds]:
         """What each name holds, but for those that only say when and where a row was made."""
         found = {name: table.columns[key].holds for name, (table, key) in self.sources().items()}
-        hidden = (*_BOOKKEEPING, "evaluation.reward")  # which is "evaluation"
+        hidden = (*BOOKKEEPING, "evaluation.reward")  # which is "evaluation"
         return {name: holds for name, holds in found.items() if name not in hidden}
 
     def find(self, name: str) -> tuple[Table, str]:
@@ -180,6 +179,11 @@ class RunData:
     def is_curriculum(self) -> bool:
         """Whether a resume has changed the task, other than to repair it."""
         return not self.stages.cells("repair").all()
+
+    @property
+    def task_began(self) -> float:
+        """The step of the last such change, or 0."""
+        return float(self.stages.cells("step")[self.stages.cells("repair") == 0].max(initial=0))
 
     def stage_starts(self, axis: XAxis) -> Floats:
         """Where each stage after the first begins on the x axis."""

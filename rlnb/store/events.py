@@ -14,11 +14,10 @@ from typing import Any
 from rlnb._util.wording import missing_extra
 from rlnb.store.folder import RunFolder
 from rlnb.store.rows import Row, means
-from rlnb.store.tables import TableReader
+from rlnb.store.tables import BOOKKEEPING, TableReader
 
 _PREFIX = "events.out.tfevents"
 _SECONDS = 1.0  # between looks at the tables
-_BOOKKEEPING = ("episode", "step", "time", "worker", "env_index")
 
 
 def require_tensorboard() -> None:
@@ -56,7 +55,7 @@ class EventWriter:
                 records.write(event.SerializeToString())
             for table, row in self._rows(last):
                 self._now = self._began + row["time"] if row.get("time") else self._now
-                values = {f"{table}/{k}": v for k, v in row.items() if k not in _BOOKKEEPING}
+                values = {f"{table}/{k}": v for k, v in row.items() if k not in BOOKKEEPING}
                 step = row.get("step") or row.get("episode") or 0  # A recording may have no steps.
                 records.write(self._event(int(step), summary=_summary(values)).SerializeToString())
 

@@ -46,6 +46,7 @@ class Status:
     lease: int = 0  # whose status this is; once it has ended, that lease is free
     steps: int = 0
     episodes: int = 0
+    taught_until: int = 0  # the step at which the last episode ended that `start_from` played in
     time: float = 0.0  # seconds of training, without start-up and pauses
     speed: float = 0.0  # recent steps a second
     collect_seconds: float = 0.0  # the trainer's wait for its workers

@@ -29,6 +29,7 @@ COLUMNS = {
     "evaluations": ("step", "reward", "length"),
     "failures": (),
 }
+BOOKKEEPING = COLUMNS["episodes"][:5]  # these only say when and where a row was made
 COLUMNS["baseline"] = COLUMNS["episodes"]
 
 

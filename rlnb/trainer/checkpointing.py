@@ -10,6 +10,7 @@ from rlnb.store.failure import Failed, Failure
 SAVED_STATUS = (
     "steps",
     "episodes",
+    "taught_until",
     "time",
     "collect_seconds",
     "learn_seconds",

@@ -99,10 +99,10 @@ class EpisodeLog:
             status.episodes += 1
             self.longest = max(self.longest, episode.length)
             self._names.update(dict.fromkeys(episode.statistics))
-            if is_taught:  # A teacher's rewards say nothing of the policy.
-                continue
-            if index in self._taught:
-                self._taught.remove(index)
+            if is_taught or index in self._taught:  # A teacher's rewards say nothing of the policy.
+                status.taught_until = status.steps + within
+                if not is_taught:
+                    self._taught.remove(index)
             else:
                 # Rules on `step` and `time` are judged once a round, with or without episodes.
                 untimed = row | {"step": None, "time": None}

@@ -1,6 +1,5 @@
 """One trainer's time on a run: setting up, training, and ending in order whatever happens."""
 
-import gc
 import threading
 import traceback
 import zlib
@@ -12,7 +11,7 @@ from functools import partial
 from importlib import import_module
 
 from rlnb._util.memory import WIDE, process_memory, return_freed_blocks
-from rlnb._util.processes import import_from
+from rlnb._util.processes import import_from, loading
 from rlnb.algorithms.core import Diverged, Learner, Task
 from rlnb.algorithms.fit import layout_for
 from rlnb.config.limits import check_memory
@@ -123,14 +122,11 @@ class _Session:
 
         # torch is imported while the workers start, but would hold up the threads that launch them.
         pool.let_launch(0 if open_link else _LAUNCH_SECONDS)
-        # It makes a great many objects that live for good, which the collector is to leave alone.
-        gc.disable()
         try:
-            import_module("rlnb.algorithms.factory")
+            with loading():
+                import_module("rlnb.algorithms.factory")
         except Exception as error:
             raise Failed(broken_installation(error)) from None
-        gc.freeze()
-        gc.enable()
         found = (hello := pool.first_hello()).spaces
         for warning in hello.warnings:
             self._warn(warning)
@@ -157,7 +153,7 @@ class _Session:
         )
         self._resources.callback(tables.flush_what_fits)  # for the last events
         for name in SAVED_STATUS:
-            setattr(status, name, saved.get("status", vars(Status()))[name])
+            setattr(status, name, (vars(Status()) | saved.get("status", {}))[name])
         if stage:
             stage.begin(self._folder, tables, checkpointer, status)
         status.checkpoint_step, status.settings_before = status.steps, None

@@ -164,6 +164,13 @@ def test_runs_without_episodes_or_rewards_say_that_they_tell_little(tmp_path):
     assert kinds == ["no progress"]
 
 
+def test_a_recording_without_steps_is_judged_by_its_episodes(tmp_path):
+    with rlnb.record(tmp_path, show=False) as log:
+        for _ in range(100):
+            log.episode(reward=-200)
+    assert [each.kind for each in rlnb.open_run(tmp_path).health().findings] == ["no signal"]
+
+
 def test_a_real_run_says_it_at_its_end_and_in_rlnb_status(tmp_path, capsys):
     env = ODEEnv(
         lambda t, state, action: [action[0] - state[0], 0],

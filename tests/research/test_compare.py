@@ -177,6 +177,39 @@ def test_the_time_to_a_score_is_a_median_that_counts_those_that_never_got_there(
     assert comparison.time_to(rlnb.When("reward", below=0, window=5)).steps.tolist() == [50, 50]
 
 
+def test_the_time_to_a_score_counts_neither_a_teacher_nor_an_earlier_stage(tmp_path):
+    taught, staged, repaired = runs = [WrittenRun(tmp_path / name) for name in "abc"]
+    taught.set(taught_until=300)
+    staged.tables.add("stages", {"step": 500, "repair": False})
+    repaired.tables.add("stages", {"step": 500, "repair": True})
+    groups = {n: [run.episodes(100, reward=lambda n: 1).end()] for n, run in enumerate(runs)}
+    assert rlnb.compare(groups).time_to(1).steps.tolist() == [500, 700, 200]
+
+
+def test_a_recording_without_steps_has_a_time_but_no_steps_to_a_score(tmp_path):
+    with rlnb.record(tmp_path, show=False) as log:
+        for _ in range(30):
+            log.episode(reward=1)
+    (row,) = rlnb.compare([tmp_path]).time_to(1).to_dict("records")
+    assert (np.isnan(row["steps"]), row["reached"]) == (True, 1)
+
+
+def test_evaluations_on_different_plants_are_not_averaged_in_silence(tmp_path):
+    def evaluated(seed, g):
+        options = {"seed": seed, "eval_every": 100, "eval_env_kwargs": {"g": g}}
+        settings = new_config("Pendulum-v1", "ppo", options).to_json(tmp_path)
+        run = WrittenRun(tmp_path / str(seed), settings).episodes(20)
+        run.tables.add("evaluations", {"step": 200, "reward": g})
+        return run.end()
+
+    runs = [evaluated(seed, g) for seed, g in enumerate([5, 5, 15])]
+    with warnings.catch_warnings(action="error"):
+        rlnb.compare(runs).table()
+        rlnb.compare(runs[:2]).table("evaluation")
+    with pytest.warns(UserWarning, match="differ in eval_env_kwargs, so their evaluations"):
+        rlnb.compare(runs).table("evaluation")
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -27,6 +27,7 @@ def test_a_controller_teaches_the_same_for_any_workers_and_the_run_resumes(tmp_p
     assert one.steps == 512  # The rule ignored the three rounds that the controller played.
     one.resume(stop_when=None, show=False)
     assert one.updates.imitation_loss.count() == 1
+    assert one.updates.learning_rate.max() < 0.2 * one.settings["algorithm"]["learning_rate"]
     assert one.policy().predict(SEEN)[0] == pytest.approx(-0.5 * SEEN[:, :1], abs=0.1)
     with pytest.raises(ValueError, match="cannot change start_from from 'homing' to None"):
         one.resume(2000, start_from=None)
@@ -42,6 +43,8 @@ def test_no_rule_judges_an_episode_that_the_controller_began(tmp_path):
     options = {"start_from": homing, "stop_when": any_episode, "n_envs": 1, "workers": 1, **BOX}
     run = train(tmp_path, Long, steps=450, **options)  # taught for the first third
     assert (run.steps, len(run.episodes)) == (400, 2)
+    run.resume(stop_when=None, show=False)
+    assert rlnb.compare([run]).time_to(any_episode).steps.tolist() == [400]
 
 
 def test_a_run_gives_its_policy_and_critic_and_is_left_alone(tmp_path):

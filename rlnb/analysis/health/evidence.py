@@ -91,8 +91,9 @@ class Evidence:
         # A stage has another task, so its rewards do not compare with those before it.
         stages = read_table(tables.folder.tables, "stages")
         self.began = max((row["step"] for row in stages if not row["repair"]), default=0)
+        after = self.began or -1  # A recording may have every row at step 0.
         for table in (self.episodes, self.updates, self.evaluations):
-            table.skipped = int(np.searchsorted(table.columns.get("step", []), self.began, "right"))
+            table.skipped = int(np.searchsorted(table.columns.get("step", []), after, "right"))
         self.is_warm = bool(self.began or self.settings.get("start_from"))
         self.rewards, self.steps = self.episodes["reward"], self.episodes["step"]
         self.count = len(self.rewards)
