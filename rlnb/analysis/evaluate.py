@@ -12,11 +12,10 @@ from rlnb._util.arguments import flag, whole
 from rlnb.config.env import check_env_kwargs, check_reset_options, check_wrappers
 from rlnb.policy.observations import Layout
 from rlnb.policy.policy import Policy
-from rlnb.policy.spaces import describe, difference
 from rlnb.stats.recorder import check_callbacks, check_track, unknown_track
 from rlnb.store.rows import Row
 from rlnb.store.tables import COLUMNS
-from rlnb.worker.controller import SAME_ENV, check_controller, check_spaces
+from rlnb.worker.controller import check_controller, check_spaces
 from rlnb.worker.env_factory import is_instance, make_env
 from rlnb.worker.guarded_env import Finished, GuardedEnv
 
@@ -63,7 +62,7 @@ def evaluate(
     rows, steps, began = [], 0, time.perf_counter()
     with opened(env, env_kwargs, wrappers) as made:
         if isinstance(policy, Policy):
-            check_policy_fits(policy, made)
+            check_spaces(policy, made)
             player = GuardedEnv(made, policy.spec.layout, gamma=policy.spec.gamma, **own)
             play = partial(player.play, policy.spec, deterministic=deterministic)
         else:
@@ -84,19 +83,6 @@ def episode_row(number: int, steps: int, seconds: float | None, done: Finished) 
     """A row like those of `run.episodes`, for an episode that was played without a critic."""
     built_in = number, steps, seconds, 0, 0, *done[:3], None, done.discounted_reward
     return dict(zip(COLUMNS["episodes"], built_in, strict=True)) | done.statistics
-
-
-def check_policy_fits(policy: Policy, env: Any) -> None:
-    """Raise unless the policy can see and act in the environment."""
-    check_spaces(policy, env)
-    if found := difference(
-        describe(policy.action_space), describe(env.action_space), "action_space"
-    ):
-        field, ours, theirs = found
-        raise ValueError(
-            f"The policy does not fit env: {field} is {ours} for the policy, but {theirs} here. "
-            + SAME_ENV
-        )
 
 
 @contextmanager

@@ -64,8 +64,8 @@ def roll_out(
         )
         capture()
 
-    reset_controller(controller)
     (observation, info), ended = reset_env(env, seed, check_reset_options(reset_options)), False
+    reset_controller(controller)  # It may read the plant's first state, for a bumpless start.
     keep(observation)
     while not ended and len(actions) < max_steps:
         action = action_from(controller, observation, env, info)

@@ -33,6 +33,20 @@ def plant(dynamics=lambda t, x, u: u, **options):
     return ODEEnv(dynamics, **defaults | options)
 
 
+def test_a_controller_is_reset_after_the_plant_as_in_evaluate():
+    env = plant(initial_state=2)
+
+    class Bumpless:
+        def reset(self):
+            self.start = env.state[0]
+
+        def __call__(self, observation):
+            return self.start
+
+    rewards = rlnb.evaluate(Bumpless(), env, episodes=2).reward.tolist()
+    assert [rlnb.simulate(Bumpless(), env).table.reward.sum()] * 2 == rewards
+
+
 def test_a_row_holds_the_values_then_and_the_action_and_reward_from_then_on():
     env = plant(state_names="x", action_names="u", signals={"target": lambda t: t}, delay=1)
     table = rlnb.simulate(lambda observation: 20, env).table
