@@ -106,11 +106,13 @@ class Space:
         return (given.get("env_kwargs") or {}).get(key.partition(".")[2], _UNKNOWN)
 
     def _kind_of_number(self, key: str, default: Any) -> type | None:
-        """What a setting takes, by its default or, where that is "auto" or None, by its type."""
-        if type(default) in (int, float) and not key.startswith("env_kwargs."):
-            return type(default)
-        declared = {f.name: f.type for f in fields(self.base.arguments["algorithm"])}
-        return next((kind for kind in (float, int) if kind in get_args(declared.get(key))), None)
+        """What a setting takes: by its type, since a float's default may be written as 1."""
+        declared = {f.name: f.type for f in fields(self.base.arguments["algorithm"])}.get(key)
+        for kind in (float, int):
+            if declared in (kind, kind.__name__) or kind in get_args(declared):
+                return kind
+        is_number = type(default) in (int, float) and not key.startswith("env_kwargs.")
+        return type(default) if is_number else None
 
     def _distribution(self, key: Any, given: Any) -> kinds.BaseDistribution:
         if isinstance(given, kinds.CategoricalDistribution):

@@ -143,7 +143,7 @@ class Tuning:
         retrained = {entrants[name].number: fmean(some) for name, some in scores.items() if some}
         rows = {
             each.number: {
-                **{short(key): value for key, value in each.user_attrs.get("values", {}).items()},
+                **_by_short_name(each.user_attrs.get("values", {}), self._search),
                 "score": float("nan") if each.value is None else each.value,
                 "state": state_of(each),
                 "trained": RunFolder(self._search.folder(each)).written_status().steps,
@@ -230,8 +230,14 @@ def progress(search: Search, finals: Finals) -> Progress:
         so_far = each.intermediate_values.get(each.last_step or 0)
         score = so_far if each.state == TrialState.RUNNING else each.value
         marks.append(Mark(each.number, state_of(each), score))
-    shares = {short(key): share for key, share in importances(trials, goal.sign).items()}
+    shares = _by_short_name(importances(trials, goal.sign), search)
     return Progress(goal.objective, goal.sign, marks, shares, finals.scores())
+
+
+def _by_short_name(values: dict[str, Any], search: Search) -> dict[str, Any]:
+    """A key stays whole where its short form is another's, or a column of the table."""
+    taken = (*search.space.distributions, "score", "state", "trained", "retrained")
+    return {key if short(key) in taken else short(key): value for key, value in values.items()}
 
 
 def _rounded(value: Any) -> Any:

@@ -3,8 +3,10 @@
 import math
 import subprocess
 import sys
+from dataclasses import dataclass
 from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import optuna
 import pytest
@@ -201,6 +203,24 @@ def test_a_range_has_the_kind_of_number_that_its_setting_takes_also_where_that_i
     space = {"learning_starts": (1e2, 2e3), "ent_coef": (0, 1), "max_grad_norm": (1, 2)}
     drawn = study(2, "sac", space, finalists=0).study.trials[1].params
     assert [type(drawn[key]) for key in space] == [int, float, float]
+
+
+def test_a_float_whose_default_is_written_as_a_whole_number_gets_fractions(world):
+    @dataclass(frozen=True, kw_only=True)
+    class Weighted(rlnb.PPO):
+        weight: float = 1
+
+    drawn = study(2, Weighted(), {"weight": (0, 2)}, finalists=0).study.trials[1].params
+    assert drawn["weight"] % 1
+
+
+def test_keys_that_shorten_alike_keep_their_own_columns(world):
+    def pendulum(tau=1.0, score=1.0, g=10.0):
+        return gym.make("Pendulum-v1", g=g)
+
+    space = {"tau": (0.1, 0.2)} | {f"env_kwargs.{k}": (5.0, 6.0) for k in ("tau", "score", "g")}
+    last = study(2, "sac", space, pendulum, finalists=0).table().iloc[-1]
+    assert last.tau < 1 < min(last["env_kwargs.tau"], last["env_kwargs.score"], last.g)
 
 
 @pytest.mark.parametrize(
