@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rlnb.algorithms.core import Task
-from rlnb.algorithms.settings import Algorithm, OffPolicy, OnPolicy, is_auto
+from rlnb.algorithms.settings import DQN, Algorithm, OffPolicy, OnPolicy, is_auto
 from rlnb.policy.actions import actions_of
 
 Settings = TypeVar("Settings", bound=Algorithm)
@@ -20,7 +20,7 @@ def settled(algorithm: Settings, task: Task, inputs: int) -> Settings:
     # many others and has the room to try them.
     has_many = actions.size > 3
     if made.hidden == "auto":
-        vars(made)["hidden"] = WIDER if has_many else Algorithm.hidden
+        vars(made)["hidden"] = WIDER if has_many or isinstance(made, DQN) else Algorithm.hidden
     if isinstance(made, OnPolicy) and made.ent_coef == "auto":
         # A choice that is given up is never tried again. A Gaussian must narrow to be precise.
         vars(made)["ent_coef"] = 0.01 if actions.counts else 0.0

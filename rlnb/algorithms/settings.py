@@ -87,8 +87,8 @@ class Algorithm:
     hidden: tuple[int, ...] | str = setting(
         default=(64, 64),
         check=_auto_or(widths),
-        help='The width of each hidden layer. "auto" is (64, 64), or (128, 128) for more than '
-        "three actions.",
+        help='The width of each hidden layer. "auto" is (64, 64), or (128, 128) for DQN and '
+        "for more than three actions.",
         fixed=True,
     )
     critic_hidden: tuple[int, ...] | str | None = setting(
@@ -226,6 +226,12 @@ def deferred(algorithm: Algorithm) -> set[str]:
     return {name for name in was_auto if getattr(algorithm, name) is None}
 
 
+def own_names(algorithm: Algorithm) -> set[str]:
+    """The names that the user's subclasses define."""
+    own = (base for base in type(algorithm).__mro__ if base.__module__ != __name__)
+    return {name for base in own for name in vars(base)}
+
+
 def _changed(algorithm: Algorithm) -> list[str]:
     """What a call must name to make these settings."""
 
@@ -339,7 +345,7 @@ class OffPolicy(Algorithm):
         default=500,
         check=_auto_or(count_or_zero),
         help='Steps with random actions before the first update. "auto" is 500; for more than '
-        "three actions it is a fifth of the run, from 500 to 5,000.",
+        "three actions and no start_from it is a fifth of the run, from 500 to 5,000.",
     )
     updates_per_step: float = setting(
         default=1.0,
@@ -497,8 +503,8 @@ class SAC(Continuous):
     target_entropy: float | str = setting(
         default="half",
         check=_auto_or(number, "half"),
-        help='The entropy to aim at. "auto" is minus the number of actions, and "half" is half of '
-        "that, rounded down.",
+        help='The entropy to aim at. "auto" is minus the number of actions, and "half" is -1 for '
+        "one or two actions, -2 for three or four, and so on.",
     )
 
 

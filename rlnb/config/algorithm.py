@@ -17,6 +17,7 @@ from rlnb.algorithms.settings import (
     OnPolicy,
     deferred,
     name_of,
+    own_names,
 )
 from rlnb.store.code import Code
 from rlnb.worker.env_factory import Unsendable
@@ -118,10 +119,7 @@ class AlgorithmConfig:
             *(n for n in deferred(algorithm) if self.values.get(n) == "auto"),
         }
         if new.subclass and new.label != self.label:  # another class brings its own defaults
-            own = (
-                base for base in type(algorithm).__mro__ if base.__module__ != Algorithm.__module__
-            )
-            taken.update(name for base in own for name in vars(base))
+            taken |= own_names(algorithm)
         for name, value in new.values.items():  # a default that is code may have been mended
             old = self.values.get(name)
             if isinstance(value, Code) and isinstance(old, Code) and value.name == old.name:

@@ -11,7 +11,7 @@ from typing import Any
 
 from rlnb._util.warn import warn
 from rlnb._util.wording import listing
-from rlnb.algorithms.settings import Algorithm
+from rlnb.algorithms.settings import own_names
 from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.experiments.grouping import DEFAULT, Group, Settings, code_entries, traits
 from rlnb.experiments.manifest import Manifest, code_of, is_varied
@@ -179,8 +179,7 @@ def check_free(root: Path) -> None:
 def inherited(point: Point, settings: Settings) -> dict[str, Any]:
     """Where an earlier run differs from the defaults that the point's algorithm leaves alone."""
     algorithm, ours = point.arguments["algorithm"], point.config.algorithm
-    own = (base for base in type(algorithm).__mro__ if base.__module__ != Algorithm.__module__)
-    unnamed = ours.values.keys() - {*algorithm.given, *(n for base in own for n in vars(base))}
+    unnamed = ours.values.keys() - algorithm.given - own_names(algorithm)
     theirs = None if settings.get("recorded") else _algorithm_of(settings)
     return {
         name: value

@@ -82,6 +82,11 @@ def test_an_actor_grows_with_its_actions_unless_widths_are_given(agent, size, wi
     assert len(learner.policy_spec().layers[0].biases) == width
 
 
+def test_auto_gives_dqn_its_default_widths():
+    learner = learner_of(rlnb.DQN(hidden="auto"), spaces.Discrete(2))
+    assert learner.settings.hidden == rlnb.DQN().hidden
+
+
 def test_a_learning_rate_that_is_given_holds_for_the_critic_too():
     agents = rlnb.PPO(gamma=0.9), rlnb.PPO(learning_rate=1e-3), rlnb.PPO(learning_rate=1e-4)
     assert [critic_rate(AlgorithmConfig.of(a).load()) for a in agents] == [3e-3, None, None]
