@@ -19,7 +19,7 @@ from common import print_machine, print_table, start_peer
 
 import rlnb
 
-TURNS = 5
+TURNS = 9
 PPO = {"n_steps": 256, "batch_size": 256, "n_epochs": 10, "learning_rate": 3e-4}
 REPLAY = {"batch_size": 256, "learning_starts": 64, "learning_rate": 3e-4}
 CASES = [  # algorithm, environment, width, settings, steps in a peer's turn
@@ -35,7 +35,7 @@ PRODUCTS = {"PPO": 6 * 10 / 256, "SAC": 16, "DDPG": 10}  # forward and back, for
 
 
 @contextmanager
-def ours(algorithm, env, width, settings, threads):
+def ours(algorithm, env, width, settings, **variant):
     def turn():
         before = run._control.status()
         run.resume(wait=False, show=False)
@@ -47,7 +47,7 @@ def ours(algorithm, env, width, settings, threads):
     every_update = {"SAC": {"policy_delay": 1}, "PPO": {"target_kl": None}}.get(algorithm, {})
     agent = getattr(rlnb, algorithm)(hidden=(width, width), **settings, **every_update)
     with tempfile.TemporaryDirectory() as folder:
-        run = rlnb.start(env, agent, steps=1e6, workers=2, threads=threads, seed=0, folder=folder)
+        run = rlnb.start(env, agent, steps=1e7, seed=0, folder=folder, **variant)
         try:
             run.pause()
             yield turn
@@ -90,12 +90,14 @@ def variants(python, algorithm, env, width, settings, window):
     else:
         yield "SBX", "", theirs(python, "sbx", *case, window, ONE_BY_ONE, threads=2)
     column = "SBX" if algorithm == "PPO" else "SBX in bursts"
-    yield column, "", theirs(python, "sbx", *case, window, pace, threads=2)
+    # In a turn as short as the others', the cost of starting it would count against SBX.
+    yield column, "", theirs(python, "sbx", *case, 4 * window, pace, threads=2)
     yield "limit", "", products_alone(algorithm, width)
-    for threads in (1, 2):
-        label = {"threads": threads}
+    for cores in (1, 2):
+        label = {"threads": cores}
         yield "SB3", label, theirs(python, "stable_baselines3", *case, window, pace, **label)
-        yield "rlnb", label, ours(*case, threads)
+        label = {"workers": cores} if algorithm == "PPO" else {"workers": 1, "threads": cores}
+        yield "rlnb", label, ours(*case, **label)
 
 
 def compare(python, algorithm, env, width, *rest):
