@@ -78,7 +78,7 @@ def kernel():
 
 def first_sight():
     """From running a new kernel's first cell until it sends each thing. A browser adds its own."""
-    turns = [sightings() for _ in range(5)]
+    turns = [sightings() for _ in range(7)]
     for name in turns[0]:
         yield f"until {name}", f"{median(turn[name] for turn in turns):.1f} s"
 
