@@ -10,7 +10,7 @@ import numpy as np
 from rlnb._util.wording import listing
 from rlnb.envs.labels import labels_of, named_values_of
 from rlnb.envs.ode import ODEEnv, next_state_twice
-from rlnb.stats import quitting
+from rlnb.worker import quitting
 from rlnb.worker.guarded_env import GuardedEnv
 from rlnb.worker.inspection import SECONDS, Finding, Play, extremes, random_legal
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rlnb.analysis.health.evidence import FEWEST, SURE, Evidence, Finding, figure, lead, mean
-from rlnb.stats import quitting
+from rlnb.worker import quitting
 
 
 def no_signal(run: Evidence) -> Finding | None:
