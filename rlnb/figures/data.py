@@ -12,7 +12,7 @@ from rlnb.figures.panels import XAxis
 from rlnb.figures.series import Floats, GrowingArray, Indices, Series
 from rlnb.store.columns import Columns, parse_columns
 from rlnb.store.folder import ENDED, RunFolder
-from rlnb.store.tables import BOOKKEEPING, COLUMNS, TableReader, is_of_evaluation
+from rlnb.store.tables import BOOKKEEPING, COLUMNS, TableReader, is_of_evaluation, task_began
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -181,9 +181,8 @@ class RunData:
         return not self.stages.cells("repair").all()
 
     @property
-    def task_began(self) -> float:
-        """The step of the last such change, or 0."""
-        return float(self.stages.cells("step")[self.stages.cells("repair") == 0].max(initial=0))
+    def task_began(self) -> int:
+        return task_began(self._store.tables)
 
     def stage_starts(self, axis: XAxis) -> Floats:
         """Where each stage after the first begins on the x axis."""

@@ -226,3 +226,9 @@ def read_table(directory: Path, table: str) -> list[Row]:
     reader = TableReader(directory, table)
     reader.rewound()
     return [row for block in reader.blocks() for row in block]
+
+
+def task_began(directory: Path) -> int:
+    """The step of the last stage that was no repair, or 0. Earlier rewards do not compare."""
+    stages = read_table(directory, "stages")
+    return int(max((row["step"] for row in stages if not row["repair"]), default=0))

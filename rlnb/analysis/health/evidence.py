@@ -15,7 +15,7 @@ from rlnb.policy.spec import PolicySpec
 from rlnb.store.columns import parse_columns
 from rlnb.store.files import read
 from rlnb.store.folder import ENDED, RunFolder, Status
-from rlnb.store.tables import COLUMNS, TableReader, read_table
+from rlnb.store.tables import COLUMNS, TableReader, read_table, task_began
 
 FEWEST = 10  # episodes that make a mean
 SURE = 3.0  # standard errors from which a difference is beyond the noise
@@ -88,9 +88,7 @@ class Evidence:
         self.settings = tables.folder.settings()
         self.is_recorded = bool(self.settings.get("recorded"))
         self.algorithm: dict[str, Any] = {} if self.is_recorded else self.settings["algorithm"]
-        # A stage has another task, so its rewards do not compare with those before it.
-        stages = read_table(tables.folder.tables, "stages")
-        self.began = max((row["step"] for row in stages if not row["repair"]), default=0)
+        self.began = task_began(tables.folder.tables)
         after = self.began or -1  # A recording may have every row at step 0.
         for table in (self.episodes, self.updates, self.evaluations):
             table.skipped = int(np.searchsorted(table.columns.get("step", []), after, "right"))
