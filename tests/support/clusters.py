@@ -159,6 +159,12 @@ def slurm_cluster():
             command("bash", LOCAL_SLURM, "down", state)
 
 
+def _depth(process):
+    with suppress(psutil.NoSuchProcess):
+        return len(process.parents())
+    return 0
+
+
 @contextmanager
 def node_down(node):
     """As in a power cut: the node's daemon and all that it runs end without a word."""
@@ -171,6 +177,9 @@ def node_down(node):
             if place == [os.environ["SLURM_CONF"], node]:
                 steps = [p for p in process.parents()[:1] if p.name() == "slurmstepd"]
                 processes += [*steps, process]
+    # Children go first. A stopped group that loses its parent gets SIGHUP and SIGCONT, at which
+    # srun would end its steps on the other node.
+    processes.sort(key=_depth, reverse=True)
     for end in (psutil.Process.suspend, psutil.Process.kill):  # none may report another's end
         for process in processes:
             with suppress(psutil.NoSuchProcess):
