@@ -19,6 +19,8 @@ from rlnb.store.folder import RunFolder
 from rlnb.trainer.heartbeat import Heartbeat
 from rlnb.trainer.session import run_to_the_end
 
+_turn = threading.RLock()  # The generators and the thread counts belong to the whole process.
+
 
 def train_here(folder: RunFolder) -> BaseException | None:
     """Train the run whose lease this process holds. Returns the error that ended it, if any."""
@@ -33,6 +35,9 @@ def train_here(folder: RunFolder) -> BaseException | None:
 @contextmanager
 def _borrowing_the_process(config: RunConfig) -> Iterator[None]:
     with ExitStack() as undo:
+        while not _turn.acquire(timeout=0.1):  # Windows cannot interrupt an endless wait.
+            pass
+        undo.callback(_turn.release)
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         undo.callback(torch.set_rng_state, torch.get_rng_state())
@@ -41,6 +46,7 @@ def _borrowing_the_process(config: RunConfig) -> Iterator[None]:
         undo.callback(gymnasium.registry.update, dict(gymnasium.registry))
         undo.callback(gc.unfreeze)
         undo.enter_context(threadpool_limits(config.threads))
+        torch.set_num_threads(config.threads)  # threadpoolctl cannot reach the MKL inside torch
         if config.directory != os.getcwd():
             undo.enter_context(chdir(config.directory))
         undo.enter_context(torch.enable_grad())

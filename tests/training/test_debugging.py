@@ -8,6 +8,8 @@ import signal
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -136,3 +138,27 @@ def test_a_learner_that_waits_for_a_slow_simulator_gets_a_note(tmp_path):
     run = train(tmp_path, Slow, algorithm, 290, env_kwargs={"actions": "box"}, workers=0)
     assert "in place of 0.03" in run._store.status().notes["updates_per_step"]
     assert run.updates.collect_share.iloc[0] > 0.8 > 0.2 > run.updates.learn_share.iloc[0] > 0
+
+
+def test_no_workers_give_the_same_bits_whatever_threads_the_callers_torch_has(tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)  # which also fixes MKL's, out of threadpoolctl's reach
+    algorithm = QUICK_PPO.with_changes(hidden=(256, 256))
+    here, there = (train(tmp_path / str(n), Walk, algorithm, 64, workers=n) for n in (0, 1))
+    assert weights(here.policy()) == weights(there.policy())
+    assert torch.get_num_threads() == 2
+
+
+def test_runs_without_workers_in_two_threads_give_what_each_gives_alone(tmp_path):
+    class Shaken(Walk):
+        def step(self, action):
+            time.sleep(0.001)
+            self.x += np.random.normal()  # noqa: NPY002
+            return super().step(action)
+
+    def trained(name):
+        return weights(train(tmp_path / name, Shaken, steps=300, workers=0).policy())
+
+    with ThreadPoolExecutor(2) as threads:
+        together = list(threads.map(trained, "ab"))
+    assert together == [trained("alone")] * 2
