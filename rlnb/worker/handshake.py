@@ -31,8 +31,8 @@ def accept(address: str, key: bytes, seconds: float = _SECONDS) -> Any:
 
 
 def connect(address: str, key: bytes, seconds: float = _SECONDS) -> Any | None:
-    """None if nobody listens or answers yet."""
-    with suppress(FileNotFoundError, ConnectionRefusedError, TimeoutError):
+    """None if nobody listens or answers yet, or if we were so slow that the worker hung up."""
+    with suppress(FileNotFoundError, ConnectionError, EOFError, TimeoutError):
         return _proven(Client(address), key, seconds, answer_challenge, deliver_challenge)
     return None
 

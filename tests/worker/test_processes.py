@@ -45,6 +45,12 @@ def test_the_trainer_does_not_wait_for_a_worker_that_never_answers(address):
         assert connect(address, b"key", seconds=0.1) is None
 
 
+def test_a_worker_that_tired_of_the_handshake_is_called_again(address):
+    with Listener(address) as listener, ThreadPoolExecutor(1) as thread:
+        thread.submit(lambda: listener.accept().close())  # as `accept` does with a slow caller
+        assert connect(address, b"key") is None
+
+
 @pytest.mark.parametrize("launcher", [on_loky, as_subprocess])
 def test_a_worker_leaves_by_itself_when_its_channel_closes(launcher, tmp_path):
     with closing(Supervised(launcher, tmp_path / "log", step_timeout=60)) as worker:
