@@ -251,6 +251,8 @@ def serve(address: str, key: bytes, scratch: Path, log: Path) -> None:
         if sys.platform != "win32":
             faulthandler.register(signal.SIGUSR2, stack, all_threads=False)
         channel = handshake.accept(address, key)
+        if sys.platform != "win32":  # A fork that held it open would block a send after our death.
+            os.register_at_fork(after_in_child=channel.close)
         worker = Worker(activity)
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a parent may have ignored it
         threading.Thread(target=worker._interrupt_when_cancelled, daemon=True).start()

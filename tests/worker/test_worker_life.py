@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -131,6 +132,18 @@ def test_copies_are_closed_after_their_supervisor_has_died(tmp_path):
         worker._channel.close()  # as the system does with a dead process's pipes
         worker._reaper.close(grace=None)
     assert not list(seats.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+def test_a_dead_workers_fork_does_not_keep_a_large_request_waiting(tmp_path):
+    def fork(players):
+        multiprocessing.get_context("fork").Process(target=time.sleep, args=(1000,)).start()
+
+    with ThreadPoolExecutor(1) as thread, worker_with(Walk, tmp_path) as worker:
+        ask(worker, "inspect", ByValue(fork))
+        os.kill(worker._activity.pid, signal.SIGKILL)
+        asking = thread.submit(ask, worker, "collect", bytes(10**7), 1, False)
+        assert "killed by SIGKILL" in asking.exception(timeout=30).failure.message
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, GeneratorExit])
