@@ -1,6 +1,6 @@
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
 from support.forked import forked_trainers
@@ -21,3 +21,16 @@ def quick_trainers(request):
     fork = sys.platform == "linux" and not request.config.getoption("--fresh-trainers")
     with forked_trainers() if fork else nullcontext():
         yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A failed test shows how its runs stood, since the cause is often in another process."""
+    report = yield
+    if report.failed and (folder := getattr(item, "funcargs", {}).get("tmp_path")):
+        with suppress(OSError):  # a run may still be changing its files
+            for status in list(folder.rglob("status.json"))[:3]:
+                for path in (status, *status.parent.glob("logs/*.log")):
+                    text = path.read_text("utf-8", errors="replace")[-2000:]
+                    report.sections.append((str(path.relative_to(folder)), text))
+    return report
