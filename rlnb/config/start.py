@@ -5,14 +5,13 @@ pickle names no class of ours: "policy" (a policy file), "critic" (arrays) or "d
 """
 
 from contextlib import suppress
-from dataclasses import astuple
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from rlnb._legacy.formats import upgrade_learner
 from rlnb.config.algorithm import pack
-from rlnb.policy.dataset import Dataset
+from rlnb.policy.dataset import Dataset, packed_fields
 from rlnb.policy.file import to_bytes
 from rlnb.policy.policy import Policy, load_policy
 from rlnb.store.checkpoints import Checkpoints, Damaged
@@ -45,7 +44,7 @@ def pack_start(name: str, source: Any) -> Code:
         label = f"policy {source.spec.origin}".strip()
         return pack(name, {"policy": to_bytes(source.spec)}, label)
     if isinstance(source, Dataset):
-        return pack(name, {"dataset": astuple(source)}, repr(source).strip("<>"))
+        return pack(name, {"dataset": packed_fields(source)}, repr(source).strip("<>"))
     if hasattr(source, "columns"):
         raise TypeError(f"{name} is a table. Name its columns with rlnb.Dataset.from_table.")
     code = pack(name, check_controller(name, source))

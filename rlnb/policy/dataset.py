@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from rlnb.policy.reading import leaves, nested
 from rlnb.policy.spaces import ABSURD, Space, Unfit
 
 Table = Any  # a pandas DataFrame; workers import this module, and load no pandas
+Parts = dict[tuple[Any, ...], int]  # the size of each simple space, by the keys that lead to it
 _SLACK = 1e-4  # of an action's range; a log's rounding may pass a limit by this much
 
 
@@ -31,6 +32,7 @@ class Dataset:
     _ended: np.ndarray
     _rows: np.ndarray  # what the user calls each
     _action_names: list[str]
+    _parts: tuple[Parts, Parts] | None = None  # of observations and actions, if they had keys
 
     def __len__(self) -> int:
         return len(self._actions)
@@ -90,7 +92,7 @@ class Dataset:
 
     @classmethod
     def from_minari(cls, dataset: Any) -> "Dataset":
-        """From what `minari.load_dataset` returns."""
+        """From what `minari.load_dataset` returns. The parts of a Dict are matched by key."""
         if not hasattr(dataset, "iterate_episodes"):
             raise TypeError(f"from_minari takes minari.load_dataset(...), not {dataset!r:.80}.")
         episodes = []
@@ -108,15 +110,22 @@ class Dataset:
                 where = arrays[-1][np.argwhere(bad)[0, 0]]
                 raise ValueError(f"The {name} is {values[bad][0]} in {where}. Leave that one out.")
         names = [f"action[{index}]" for index in range(arrays[1].shape[1])]
-        return cls(*arrays, names)  # type: ignore[call-arg]
+        parts = _parts_of(dataset.observation_space), _parts_of(dataset.action_space)
+        return cls(*arrays, names, parts if any(map(_has_keys, parts)) else None)  # type: ignore[call-arg]
 
 
 def has_rewards(data: Dataset) -> bool:
     return data._rewards is not None
 
 
+def packed_fields(data: Dataset) -> tuple[Any, ...]:
+    """The arguments that build it again. Sweeps know a run by them, so none is a mere default."""
+    return astuple(data)[: 9 if data._parts else 8]
+
+
 def as_experience(data: Dataset, layout: Layout, actions: Actions) -> Experience:
     """The steps as one fragment of one copy. Raises `Unfit` where they do not fit the spaces."""
+    data = _in_order(data, _parts_of(layout.space), _action_parts(actions))
     steps = (
         _observation_rows(data, data._observations, layout),
         _choices(data, actions),
@@ -178,6 +187,36 @@ def _flat(space: Space, stacked: Any) -> np.ndarray:
             part = part[key]
         parts.append(np.reshape(part, (len(part), -1)))
     return np.hstack(parts)
+
+
+def _parts_of(space: Space) -> Parts:
+    return {path: math.prod(leaf.shape or ()) for path, leaf in leaves(space)}
+
+
+def _action_parts(actions: Actions) -> Parts:
+    return {piece.path: piece.actions.size for piece in pieces_of(actions)}
+
+
+def _has_keys(parts: Parts) -> bool:
+    return len(parts) > 1 and any(isinstance(key, str) for path in parts for key in path)
+
+
+def _in_order(data: Dataset, observed: Parts, commanded: Parts) -> Dataset:
+    """Minari sorts the keys of a Dict, which the environment's space need not."""
+
+    def moved(values: np.ndarray, theirs: Parts, ours: Parts) -> np.ndarray:
+        if theirs != ours or list(theirs) == list(ours):
+            return values
+        places = dict(zip(theirs, groups(tuple(theirs.values())), strict=True))
+        return np.hstack([values[:, places[path]] for path in ours])
+
+    seen, taken = data._parts or ({}, {})
+    return replace(
+        data,
+        _observations=moved(data._observations, seen, observed),
+        _next_observations=moved(data._next_observations, seen, observed),
+        _actions=moved(data._actions, taken, commanded),
+    )
 
 
 def _check_width(what: str, values: np.ndarray, width: int) -> None:

@@ -1,6 +1,7 @@
 """Controllers: a `Policy`, or any function from a raw observation to an action."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -74,11 +75,23 @@ def reset_controller(controller: Any) -> None:
 
 def action_from(controller: Any, observation: Any, env: Any, info: Any) -> Any:
     """The controller's action as a new value of the space's shape, clipped to a Box's limits."""
-    space = env.action_space
     mask = {"mask": mask_of(env, info)} if getattr(controller, "takes_mask", False) else {}
     # It gets a copy, since an environment may hand out its own state.
-    action = controller(copy.deepcopy(observation), **mask)
-    if space.shape is None:  # a Dict or a Tuple
+    return _fitted(controller(copy.deepcopy(observation), **mask), env.action_space)
+
+
+def _fitted(action: Any, space: Any, place: str = "") -> Any:
+    """A Dict comes back in the order of its space, since that is how actions are flattened."""
+    if isinstance(space, spaces.Dict):
+        if isinstance(action, Mapping) and action.keys() == space.keys():
+            return {key: _fitted(action[key], x, f"{place}[{key!r}]") for key, x in space.items()}
+        raise _refusal(action, place, f"a dict with the keys {list(space.keys())}")
+    if isinstance(space, spaces.Tuple):
+        parts = np.atleast_1d(action) if isinstance(action, np.ndarray) else action
+        if isinstance(parts, tuple | list | np.ndarray) and len(parts) == len(space):
+            return tuple(_fitted(parts[i], x, f"{place}[{i}]") for i, x in enumerate(space.spaces))
+        raise _refusal(action, place, f"a tuple of {len(space)} part(s)")
+    if space.shape is None:  # such as Text
         return copy.deepcopy(action)
     try:
         values = np.array(action, dtype=float).reshape(space.shape)
@@ -93,4 +106,9 @@ def action_from(controller: Any, observation: Any, env: Any, info: Any) -> Any:
             return int(whole) if isinstance(space, spaces.Discrete) else whole
     choice = f"a whole number in {space}: the place of a choice, not its value"
     wanted = choice if isinstance(space, spaces.Discrete) else f"finite numbers that fit {space}"
-    raise Unfit(f"the controller returned {action!r:.100}.", f"Return {wanted}.", "action")
+    raise _refusal(action, place, wanted)
+
+
+def _refusal(action: Any, place: str, wanted: str) -> Unfit:
+    where = place and f" as action{place}"
+    return Unfit(f"the controller returned {action!r:.100}{where}.", f"Return {wanted}.", "action")
