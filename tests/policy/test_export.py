@@ -292,3 +292,14 @@ def test_the_torch_module_can_be_scripted(rich):
     mixed = made_up(spaces.Dict({"a": BOX, "b": nest}), BOX, exploration.Noisy(0.1))[0]
     with pytest.raises(TypeError, match="both arrays and nests"):
         torch.jit.script(mixed.to_torch())
+
+
+def test_matlab_refuses_a_matrix_as_mask(tmp_path):
+    """It would read one by columns, where the policy reads it by rows."""
+    policy, _ = made_up(BOX, spaces.MultiDiscrete([2, 2]), exploration.Categorical((2, 2)))
+    policy = rlnb.Policy(replace(policy.spec, layout=Layout(BOX, masked=(2, 2))))
+    assert policy([0, 0], mask=np.array([[0, 1], [0, 1]])).tolist() == [1, 1]
+    policy.export(tmp_path / "gears.mat")
+    code = "fprintf('%d ', gears([0 0], [0 1 0 1]));"
+    code += "try, fprintf('%d ', gears([0 0], [0 1; 0 1])); catch e, fprintf(e.message); end"
+    assert exports.octave(code, tmp_path).startswith("1 1 The mask must be a vector of 4 number(s)")

@@ -91,11 +91,9 @@ def _body(program: Program, observations: int) -> list[str]:
         start = f"    memory = zeros({memory.size}, 1, 'single');"
         lines += ["persistent memory", "if isempty(memory)", start, "end"]
     if mask := program.mask:
-        lines += [f"allowed = reshape(double(mask), {mask.size}, 1);"]
+        lines += _column("allowed", "mask", mask.size)
     lines += [
-        f"assert(isvector(observation) && numel(observation) == {observations}, ...",
-        f"    'The observation must be a vector of {observations} number(s).');",
-        "x0 = double(observation(:));",
+        *_column("x0", "observation", observations),
         "p = arrays();",
         *(f"{x} = {text.expression(step, _template, known)};" for step, x in variables.items()),
         *([f"memory = {names[memory]};"] if memory else []),
@@ -110,6 +108,15 @@ def _body(program: Program, observations: int) -> list[str]:
         lines += [f"p.{name} = reshape({_TYPES[array.dtype.name]}([ ..."]
         lines += [*(f"{row} ..." for row in rows), f"]), {len(array)}, {array.shape[1]});"]
     return [*lines, "end"]
+
+
+def _column(variable: str, argument: str, size: int) -> list[str]:
+    """A matrix is refused, since MATLAB would read it by columns and the policy reads by rows."""
+    return [
+        f"assert(isvector({argument}) && numel({argument}) == {size}, ...",
+        f"    'The {argument} must be a vector of {size} number(s).');",
+        f"{variable} = double({argument}(:));",
+    ]
 
 
 def _template(step: Step) -> str:
