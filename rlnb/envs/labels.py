@@ -13,6 +13,7 @@ All are optional. `ODEEnv` and `FMUEnv` have them, and `labels_of` reads them.
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -21,6 +22,14 @@ import numpy as np
 
 from rlnb.policy.labels import Labels
 
+# Gymnasium's wrappers that repeat an action, and where each keeps how often. They go by name, since
+# older releases lack some.
+_REPEATS = {
+    "RepeatAction": "num_repeats",
+    "MaxAndSkipObservation": "_skip",
+    "AtariPreprocessing": "frame_skip",
+}
+
 
 def labels_of(env: Any) -> Labels:
     """Read the attributes through any wrappers.
@@ -28,13 +37,12 @@ def labels_of(env: Any) -> Labels:
     One that does not fit the spaces is passed over: it may mean something else in this
     environment, or a wrapper may have changed what it describes.
     """
-    sample_time, units = _find(env, "sample_time"), _find(env, "units")
+    units = _find(env, "units")
     choices = _choices(_find(env, "action_choices", "action_space"), env.action_space)
     actions = len(choices[0]) if choices else _size(env.action_space)
     observation_names = _find(env, "observation_names", "observation_space")
-    is_time = isinstance(sample_time, Real) and 0 < float(sample_time) < math.inf
     return Labels(
-        float(sample_time) if is_time else None,
+        _sample_time(env),
         _names(observation_names, _size(env.observation_space)),
         _names(_find(env, "action_names", "action_space"), actions),
         choices,
@@ -46,6 +54,22 @@ def named_values_of(env: Any) -> dict[str, Any]:
     """The environment's present states and signals by name, if it tells them."""
     named_values = _find(env, "named_values")
     return dict(named_values()) if callable(named_values) else {}
+
+
+def _sample_time(env: Any) -> float | None:
+    """The outermost one, times the repeats of the wrappers around it."""
+    repeats = 1
+    for layer in _layers(env):
+        with suppress(Exception):
+            if (seconds := layer.sample_time) is not None:
+                if not (isinstance(seconds, Real) and 0 < float(seconds) < math.inf):
+                    return None
+                return float(repeats * Decimal(repr(float(seconds))))  # so that 3 * 0.1 is 0.3
+        names = (
+            _REPEATS[kind.__name__] for kind in type(layer).__mro__ if kind.__name__ in _REPEATS
+        )
+        repeats *= int(getattr(layer, next(names, ""), 1))
+    return None
 
 
 def _find(env: Any, name: str, space: str | None = None) -> Any:

@@ -136,7 +136,8 @@ def _pending(policy: PolicySpec) -> list[str]:
     return _paragraph(
         f"The plant has a delay of {delay} sample(s). The last {delay * len(signals)} value(s) are "
         f"the pending actions: those of the last {delay} sample(s), which have not yet reached the "
-        f"plant, oldest first. Keep them yourself. Each starts as {_values(signals, idle)}."
+        f"plant, oldest first. Keep them yourself. Each starts as {_values(signals, idle)}. "
+        "Under a wrapper that repeats actions, these are the plant's own, shorter samples."
     )
 
 
