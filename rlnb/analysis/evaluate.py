@@ -15,7 +15,7 @@ from rlnb.policy.policy import Policy
 from rlnb.stats.recorder import check_callbacks, check_track, unknown_track
 from rlnb.store.rows import Row
 from rlnb.store.tables import COLUMNS
-from rlnb.worker.controller import check_controller, check_spaces
+from rlnb.worker.controller import check_controller, check_spaces, warn_of_labels
 from rlnb.worker.env_factory import is_instance, make_env
 from rlnb.worker.guarded_env import Finished, GuardedEnv
 
@@ -63,6 +63,7 @@ def evaluate(
     with opened(env, env_kwargs, wrappers) as made:
         if isinstance(policy, Policy):
             check_spaces(policy, made)
+            warn_of_labels("The policy", policy, made)
             player = GuardedEnv(made, policy.spec.layout, gamma=policy.spec.gamma, **own)
             play = partial(player.play, policy.spec, deterministic=deterministic)
         else:

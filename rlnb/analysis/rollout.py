@@ -12,7 +12,7 @@ from rlnb.config.env import check_reset_options
 from rlnb.envs.labels import labels_of, named_values_of
 from rlnb.envs.plant import Plant
 from rlnb.policy.labels import Labels, element_names
-from rlnb.worker.controller import action_from, check_spaces, reset_controller
+from rlnb.worker.controller import action_from, check_spaces, reset_controller, warn_of_labels
 from rlnb.worker.env_factory import reset_env
 
 _LARGEST_MATRIX = 64  # elements; a larger one counts as an image
@@ -48,9 +48,15 @@ def roll_out(
     max_steps: int,
     reset_options: dict[str, Any] | None = None,
     capture: Callable[[], None] = lambda: None,
+    subject: str | None = "The policy",
 ) -> Trajectory:
-    """Play one episode. `capture` is called after the reset and after each step."""
+    """Play one episode. `capture` is called after the reset and after each step.
+
+    `subject` is what a warning calls the controller, or None if it has had its warning.
+    """
     check_spaces(controller, env, any_limits=True)
+    if subject:
+        warn_of_labels(subject, controller, env)
     labels, inner = labels_of(env), getattr(env, "unwrapped", env)
     observations, rewards, values, times = [], [], [], list[float]()
     actions: list[np.ndarray] = []

@@ -46,11 +46,12 @@ def simulate(
     max_steps, controllers, played = whole("max_steps", max_steps), _named(controller), []
     with opened(env, env_kwargs, wrappers) as made:
         for name, each in controllers:
+            called = f"The policy {name['controller']!r}" if name else "The policy"
             for episode in range(episodes):
                 keys = name | ({"episode": episode} if episodes > 1 else {})
-                played.append(
-                    (keys, roll_out(each, made, seed + episode, max_steps, reset_options))
-                )
+                options = seed + episode, max_steps, reset_options
+                subject = None if episode else called
+                played.append((keys, roll_out(each, made, *options, subject=subject)))
     if not all(trajectory.ended for _, trajectory in played):
         warnings.warn(f"An episode was cut at max_steps={max_steps:,}.", stacklevel=2)
     return Trace(tabulate(played))

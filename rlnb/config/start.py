@@ -1,22 +1,25 @@
 """`start_from`, packed so that the new run no longer depends on its source.
 
 A controller is kept as the user's code. The others become a dict of plain values, so that the
-pickle names no class of ours: "policy" (a policy file), "critic" (arrays) or "dataset" (fields).
+pickle names no class of ours: "policy" (a policy file), "critic" (arrays), or "dataset" (fields)
+with its "labels".
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from rlnb._legacy.formats import upgrade_learner
 from rlnb.config.algorithm import pack
-from rlnb.policy.dataset import Dataset, packed_fields
+from rlnb.policy.dataset import Dataset, packed_fields, packed_labels
 from rlnb.policy.file import to_bytes
 from rlnb.policy.policy import Policy, load_policy
 from rlnb.store.checkpoints import Checkpoints, Damaged
 from rlnb.store.code import Code
 from rlnb.store.folder import RunFolder
+from rlnb.store.identity import identify
 from rlnb.worker.controller import check_controller
 
 _OF_THE_CRITIC = ("critic.", "log_temperature.", "normalizer.returns.")
@@ -44,7 +47,9 @@ def pack_start(name: str, source: Any) -> Code:
         label = f"policy {source.spec.origin}".strip()
         return pack(name, {"policy": to_bytes(source.spec)}, label)
     if isinstance(source, Dataset):
-        return pack(name, {"dataset": packed_fields(source)}, repr(source).strip("<>"))
+        steps = {"dataset": packed_fields(source)}
+        code = pack(name, steps | {"labels": packed_labels(source)}, repr(source).strip("<>"))
+        return replace(code, holds=identify(steps))  # The labels change no result.
     if hasattr(source, "columns"):
         raise TypeError(f"{name} is a table. Name its columns with rlnb.Dataset.from_table.")
     code = pack(name, check_controller(name, source))

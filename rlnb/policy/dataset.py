@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from rlnb._util.wording import suggest
 from rlnb.policy.actions import Actions, Ranges, groups, pieces_of
 from rlnb.policy.experience import Experience
+from rlnb.policy.labels import Labels, mismatch
 from rlnb.policy.observations import Layout
 from rlnb.policy.reading import leaves, nested
 from rlnb.policy.spaces import ABSURD, Space, Unfit
@@ -33,6 +34,7 @@ class Dataset:
     _rows: np.ndarray  # what the user calls each
     _action_names: list[str]
     _parts: tuple[Parts, Parts] | None = None  # of observations and actions, if they had keys
+    _labels: Labels | None = None  # a table's columns, and the period of its timestamps
 
     def __len__(self) -> int:
         return len(self._actions)
@@ -56,6 +58,7 @@ class Dataset:
         Args:
             observations: The columns of what was observed, in the order of the observation space.
             actions: The columns of the action that was then taken, in the environment's units.
+                For a discrete action that is its number, and not the value in `action_choices`.
             reward: The column of what that action earned. Without it, the agent only imitates.
             episode: The column that tells episodes apart. Without it, the table is one episode.
             terminated: The column that is true where the action ended the episode for good.
@@ -79,6 +82,10 @@ class Dataset:
         kept = np.flatnonzero(~ended | stops) if rewards is not None else np.arange(len(order))
         if not len(kept):
             raise ValueError("The table has no step to learn from: no episode has two rows.")
+        period = None
+        if (seconds := _timestamps(frame)) is not None:
+            period = _period((seconds[order][following] - seconds[order])[~ended])
+        columns = (tuple(map(str, _names(names))) for names in (observations, actions))
         return cls(
             seen[kept],
             taken[order][kept],
@@ -88,6 +95,7 @@ class Dataset:
             ended[kept] | (np.diff(kept, append=-1) != 1),
             np.array([f"row {label}" for label in frame.index])[order][kept],
             [f"column {name!r}" for name in _names(actions)],
+            _labels=Labels(period, next(columns), next(columns)),
         )
 
     @classmethod
@@ -121,6 +129,29 @@ def has_rewards(data: Dataset) -> bool:
 def packed_fields(data: Dataset) -> tuple[Any, ...]:
     """The arguments that build it again. Sweeps know a run by them, so none is a mere default."""
     return astuple(data)[: 9 if data._parts else 8]
+
+
+def packed_labels(data: Dataset) -> dict[str, Any]:
+    return asdict(data._labels or Labels())
+
+
+def log_mismatch(data: Dataset, its: Labels, ours: Labels, spaces: tuple[Space, Space]) -> str:
+    """A warning, or "". Where the environment has no names, a Dict's keys serve."""
+    parts = [_parts_of(space) for space in spaces]
+    for theirs, here in zip(data._parts or (), parts, strict=False):
+        if _has_keys(theirs) and theirs != here:
+            order = ", ".join(".".join(map(str, path)) for path in theirs)
+            return (
+                "The Dict of start_from has other parts than the environment's space, so they are "
+                f"taken in the order {order}. If the environment's is another, name the columns "
+                "yourself with Dataset.from_table."
+            )
+    seen, taken = (
+        tuple(str(path[-1]) for path in each for _ in range(each[path])) if _has_keys(each) else ()
+        for each in parts
+    )
+    ours = Labels(ours.sample_time, ours.observation_names or seen, ours.action_names or taken)
+    return mismatch("The log of start_from", its, ours)
 
 
 def as_experience(data: Dataset, layout: Layout, actions: Actions) -> Experience:
@@ -177,6 +208,22 @@ def _numbers(frame: Table, names: Any) -> np.ndarray:
                 'pd.read_csv(path, sep=";", decimal=",").'
             )
     return np.column_stack(columns)
+
+
+def _timestamps(frame: Table) -> np.ndarray | None:
+    """Each row's time in seconds, from the index or else the first column of dates or durations."""
+    for times in (frame.index.to_series(), *(column for _, column in frame.items())):
+        if times.dtype.kind in "mM":
+            return np.asarray((times - times.min()).dt.total_seconds(), float)
+    return None
+
+
+def _period(intervals: np.ndarray) -> float | None:
+    """The time between rows, if nearly all keep to one."""
+    if not intervals.size or not (median := np.median(intervals)) > 0:
+        return None
+    regular = np.abs(intervals - median) < 0.1 * median
+    return float(intervals[regular].mean()) if regular.mean() >= 0.9 else None
 
 
 def _flat(space: Space, stacked: Any) -> np.ndarray:

@@ -1,9 +1,12 @@
 """A plant's sample time, names and units, which a policy carries from its environment."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+
+_JITTER = 0.02  # by this share a log's clock may miss the sample time
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,31 @@ class Labels:
             if seen[-len(pending) :] == pending:
                 return delay
         return 0
+
+
+def mismatch(subject: str, its: Labels, ours: Labels, other: str = "the environment") -> str:
+    """One warning of all that is in another order or at another rate, or "".
+
+    Names that only one side has say nothing, since the same signal may go by two.
+    """
+    found = [
+        f"its {what} are {', '.join(a):.150} against {', '.join(b):.150}"
+        for what, a, b in (
+            ("observations", its.observation_names, ours.observation_names),
+            ("actions", its.action_names, ours.action_names),
+        )
+        if len(a) == len(b) and any(x != y and x in b for x, y in zip(a, b, strict=True))
+    ]
+    choices = its.action_choices, ours.action_choices
+    if choices[0] != choices[1] and sorted(choices[0]) == sorted(choices[1]):
+        rows = ([f"({', '.join(f'{x:g}' for x in row)})" for row in each] for each in choices)
+        found.append("its action_choices are {:.150} against {:.150}".format(*map(", ".join, rows)))
+    advice = ["Values go by their place and not by name, so put them in one order."] * bool(found)
+    times = its.sample_time, ours.sample_time
+    if times[0] and times[1] and not math.isclose(times[0], times[1], rel_tol=_JITTER):
+        found.append(f"its sample time is {times[0]:g} s against {times[1]:g} s")
+        advice.append("What is learned at one sample time may fail at another, so make them equal.")
+    return f"{subject} does not match {other}: {'; '.join(found)}. {' '.join(advice)}" * bool(found)
 
 
 def pending_names(actions: Sequence[str], delay: int) -> dict[str, str]:

@@ -16,6 +16,8 @@ from rlnb.algorithms.core import Diverged, Learner, Task
 from rlnb.algorithms.fit import layout_for
 from rlnb.config.limits import check_memory
 from rlnb.config.run import RunConfig
+from rlnb.policy.labels import Labels, mismatch
+from rlnb.policy.policy import Policy, load_policy
 from rlnb.policy.spaces import Unfit, build
 from rlnb.store import events
 from rlnb.store.checkpoints import Checkpoints
@@ -36,6 +38,7 @@ from rlnb.worker.in_process import InProcess
 from rlnb.worker.launchers import on_loky
 from rlnb.worker.service import check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised
+from rlnb.worker.teacher import start_mismatch
 
 _LAUNCH_SECONDS = 1.0
 
@@ -132,7 +135,8 @@ class _Session:
             self._warn(warning)
         spaces = saved.get("spaces", found)
         check_same_spaces(spaces, found, "the checkpoint", "the environment")
-        learner = self._learner(spaces)
+        learner = self._learner(spaces, hello.labels, is_new=not saved)
+        self._compare_labels(hello.labels, is_new=not saved)
         episodes = EpisodeLog(self._folder, tables, status, config)
         episodes.labels = hello.labels
         if saved:
@@ -216,7 +220,7 @@ class _Session:
         with self._counting:
             self._status.failures += 1
 
-    def _learner(self, spaces: Spaces) -> Learner:
+    def _learner(self, spaces: Spaces, labels: Labels, is_new: bool) -> Learner:
         from rlnb.algorithms.factory import make_learner
         from rlnb.algorithms.warm_start import WarmStart
 
@@ -240,11 +244,28 @@ class _Session:
         if layout.floats > WIDE:
             return_freed_blocks()
         make = partial(make_learner, algorithm, threads=config.threads)
-        if config.start_from:
-            return WarmStart(make, task, load_code(config.start_from, "start_from", "learner"))
-        return make(task)
+        if not config.start_from:
+            return make(task)
+        source = load_code(config.start_from, "start_from", "learner")
+        if is_new:
+            self._warn(start_mismatch(source, labels, (task.observation_space, task.action_space)))
+        return WarmStart(make, task, source)
+
+    def _compare_labels(self, labels: Labels, is_new: bool) -> None:
+        """Warn of a baseline, or of the run's own policy, that has learned on another plant."""
+        if not is_new:
+            with suppress(OSError, ValueError):  # A resume does not depend on this file.
+                last = load_policy(self._folder.policy_path("last")).spec.labels
+                self._warn(mismatch("The run's policy", last, labels))
+        # Only workers load a controller of the user's own, which may open a connection.
+        code = self._config.baseline
+        baseline = code and code.name == "Policy" and load_code(code, "baseline", "callback")
+        if isinstance(baseline, Policy):
+            self._warn(mismatch("The baseline", baseline.spec.labels, labels))
 
     def _warn(self, message: str) -> None:
+        if not message:
+            return
         topic = f"warning: {zlib.crc32(message.encode())}"
         self._status.notes = {**self._status.notes, topic: message}  # another thread reads the old
 

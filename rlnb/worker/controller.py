@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlnb._util.warn import warn
+from rlnb.envs.labels import labels_of
+from rlnb.policy.labels import mismatch
+from rlnb.policy.policy import Policy
 from rlnb.policy.spaces import Unfit, describe, difference, in_float32
 from rlnb.worker.offers import mask_of
 
@@ -48,6 +52,14 @@ def misfit_of(controller: Any, env: Any, any_limits: bool = False) -> str:
 def check_spaces(controller: Any, env: Any, any_limits: bool = False) -> None:
     if misfit := misfit_of(controller, env, any_limits):
         raise ValueError(f"The policy does not fit env: {misfit} {SAME_ENV}")
+
+
+def warn_of_labels(subject: str, controller: Any, env: Any) -> None:
+    """Spaces that fit do not show swapped signals, or another sample time."""
+    if isinstance(controller, Policy) and (
+        warning := mismatch(subject, controller.spec.labels, labels_of(env))
+    ):
+        warn(warning)
 
 
 def _takes(taker: Any, giver: Any) -> bool:

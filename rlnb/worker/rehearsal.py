@@ -7,6 +7,7 @@ from typing import Any
 
 from rlnb.algorithms.core import Diverged, Task
 from rlnb.algorithms.settings import Algorithm, OffPolicy
+from rlnb.envs.labels import labels_of
 from rlnb.policy.spaces import Unfit
 from rlnb.store.failure import Failed, Failure
 from rlnb.worker.collector import Collector
@@ -14,6 +15,7 @@ from rlnb.worker.config import WorkerConfig, load_code
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import GuardedEnv
 from rlnb.worker.inspection import Finding
+from rlnb.worker.teacher import start_mismatch
 
 _STEPS = 8  # of each copy
 
@@ -67,6 +69,8 @@ def warm_start(
         make = partial(make_learner, load(lambda code: load_code(code, "algorithm", "learner")))
         source = load_code(config.start_from, "start_from", "learner")
         learner = WarmStart(make, replace(task, steps=1, warn=warnings.append), source)
+        spaces = task.observation_space, task.action_space
+        warnings += filter(None, [start_mismatch(source, labels_of(players[0].env), spaces)])
         if learner.is_being_taught():
             _collector(config, players).collect(learner.policy_spec(), _STEPS, taught=True)
         else:

@@ -9,11 +9,13 @@ import numpy as np
 
 from rlnb.policy.actions import Actions, flattened, groups
 from rlnb.policy.actor import Actor
+from rlnb.policy.dataset import Dataset, log_mismatch
 from rlnb.policy.exploration import Categorical
 from rlnb.policy.file import from_bytes
+from rlnb.policy.labels import Labels, mismatch
 from rlnb.policy.masks import forbid
 from rlnb.policy.policy import Policy
-from rlnb.policy.spaces import Unfit
+from rlnb.policy.spaces import Space, Unfit
 from rlnb.policy.spec import PolicySpec
 from rlnb.store.code import Code
 from rlnb.store.failure import Failed
@@ -70,6 +72,17 @@ class Teacher:
                 )
             ) from None
         return _noisy(advice, actions, allowed, self._rngs[column])
+
+
+def start_mismatch(source: Any, labels: Labels, spaces: tuple[Space, Space]) -> str:
+    """A warning if the loaded `start_from` has other labels than the environment, or ""."""
+    if not isinstance(source, dict):
+        return ""
+    if "policy" in source:
+        its = from_bytes(source["policy"], "start_from").labels
+        return mismatch("The policy of start_from", its, labels)
+    its = Labels(**source.get("labels", {}))
+    return log_mismatch(Dataset(*source["dataset"]), its, labels, spaces)
 
 
 def _load(code: Code) -> Any:

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from support.runs import train
 from support.serial import Serial
 
 import rlnb
@@ -76,3 +77,11 @@ def test_a_minari_dataset(logged):
     assert steps.observations.ravel().tolist() == [0.5, 0, 0.25]
     assert steps.next_observations.ravel().tolist() == [1, -1, -0.5]
     assert steps.actions.ravel().tolist() == [0, 0.25, 1]
+
+
+def test_a_minari_dataset_on_a_flattened_space_warns(logged, tmp_path, monkeypatch):
+    monkeypatch.setattr("rlnb.algorithms.imitation.LEAST_UPDATES", 1)
+    monkeypatch.setattr("rlnb.algorithms.warm_start.CRITIC_UPDATES", 1)
+    flat = [gym.wrappers.FlattenObservation]
+    with pytest.warns(RuntimeWarning, match="taken in the order flows, temperature"):
+        train(tmp_path, Mixer, steps=0, workers=0, wrappers=flat, start_from=logged)

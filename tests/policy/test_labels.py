@@ -1,10 +1,16 @@
 """The sample time and the names that a policy carries, and a warning where they do not fit."""
 
+import warnings
+from contextlib import contextmanager
+
 import gymnasium as gym
+import numpy as np
+import pandas as pd
 import pytest
 from support.runs import train
 
 import rlnb
+from rlnb.config.start import pack_start
 from rlnb.envs import ODEEnv
 from rlnb.envs.labels import labels_of
 
@@ -40,3 +46,108 @@ def test_repeats_multiply_from_the_outermost_sample_time_on():
     env.env.sample_time = 5
     assert labels_of(env).sample_time == 15
     assert labels_of(gym.wrappers.StickyAction(plant(), 0.5, 3)).sample_time == 0.1
+
+
+@contextmanager
+def warned(text):
+    """Exactly one warning with this text, or none at all for None."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    texts = [str(each.message) for each in caught if each.category in (UserWarning, RuntimeWarning)]
+    assert [text in each for each in texts] == ([True] if text else []), texts
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("source"), plant, steps=128, workers=0).policy()
+
+
+SWAPPED = {"states": ("flow", "level")}
+IN_ANOTHER_ORDER = "observations are level, flow against flow, level"
+each_change = pytest.mark.parametrize(
+    ("changes", "text"),
+    [
+        ({}, None),
+        ({"states": ("h", "q"), "actions": None}, None),
+        (SWAPPED, IN_ANOTHER_ORDER),
+        ({"actions": ("outlet", "inlet")}, "actions are inlet, outlet against outlet, inlet"),
+        ({"sample_time": 0.5}, "sample time is 0.1 s against 0.5 s"),
+        ({"sample_time": 0.5, **SWAPPED}, IN_ANOTHER_ORDER),
+    ],
+)
+
+
+@each_change
+def test_a_policy_that_plays_here(policy, changes, text):
+    with warned(text):
+        rlnb.evaluate(policy, plant(**changes), 2)
+    with warned(text):
+        rlnb.simulate({"agent": policy, "idle": lambda _: [0, 0]}, plant(**changes), episodes=2)
+
+
+def test_choices_in_another_order(tmp_path):
+    def relay(*choices):
+        return plant(action_choices=[[choice, 0] for choice in choices])
+
+    policy = train(tmp_path, relay(0, 1, 2), steps=128, workers=0).policy()
+    with warned("action_choices are (0, 0), (1, 0), (2, 0) against (2, 0), (1, 0), (0, 0)"):
+        rlnb.evaluate(policy, relay(2, 1, 0), 1)
+    with warned(None):
+        rlnb.evaluate(policy, relay(0, 2, 4), 1)
+
+
+@pytest.mark.parametrize("option", ["start_from", "baseline"])
+@pytest.mark.parametrize(("changes", "text"), [({}, None), (SWAPPED, IN_ANOTHER_ORDER)])
+def test_a_policy_in_training(tmp_path, policy, option, changes, text):
+    with warned(text):
+        train(tmp_path, plant(**changes), steps=128, workers=0, **{option: policy})
+
+
+def test_a_resume_on_another_plant(tmp_path):
+    run = train(tmp_path, plant(), steps=128, workers=0)
+    with warned(IN_ANOTHER_ORDER):
+        run.resume(256, env=plant(**SWAPPED), show=False)
+    with warned(None):
+        run.resume(384, show=False)
+
+
+LOG = pd.DataFrame(
+    np.random.default_rng(0).uniform(-1, 1, (20, 5)),
+    pd.date_range("2020-01-01", periods=20, freq="100ms"),
+    ["level", "flow", "inlet", "outlet", "reward"],
+)
+
+
+@pytest.fixture
+def _few_updates(monkeypatch):
+    monkeypatch.setattr("rlnb.algorithms.imitation.LEAST_UPDATES", 1)
+
+
+@each_change
+@pytest.mark.usefixtures("_few_updates")
+def test_a_log(tmp_path, changes, text):
+    data = rlnb.Dataset.from_table(LOG, ["level", "flow"], ["inlet", "outlet"])
+    with warned(text):
+        train(tmp_path, plant(**changes), steps=0, workers=0, start_from=data)
+
+
+def test_check_warns_of_a_log_that_misses_how_gymnasium_sorts_a_dict():
+    def with_keys(env):
+        parts = dict.fromkeys(["level", "flow"], gym.spaces.Box(-9, 9, (1,), float))
+        return gym.wrappers.TransformObservation(
+            env, lambda x: {"level": x[:1], "flow": x[1:]}, gym.spaces.Dict(parts)
+        )
+
+    data = rlnb.Dataset.from_table(LOG, ["level", "flow"], ["inlet", "outlet"])
+    report = rlnb.check(plant(), wrappers=[with_keys], start_from=data)
+    assert sum(IN_ANOTHER_ORDER in text for text in report.warnings) == 1
+
+
+def test_a_sweep_knows_a_log_by_what_it_teaches():
+    logs = LOG, LOG.rename(columns={"flow": "q"})
+    packed = [
+        pack_start("start_from", rlnb.Dataset.from_table(log, log.columns[:2], "inlet"))
+        for log in logs
+    ]
+    assert packed[0].holds == packed[1].holds
