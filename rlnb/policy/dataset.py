@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlnb._util.warn import warn
 from rlnb._util.wording import suggest
 from rlnb.policy.actions import Actions, Ranges, groups, pieces_of
 from rlnb.policy.experience import Experience
@@ -17,6 +18,7 @@ from rlnb.policy.spaces import ABSURD, Space, Unfit
 
 Table = Any  # a pandas DataFrame; workers import this module, and load no pandas
 Parts = dict[tuple[Any, ...], int]  # the size of each simple space, by the keys that lead to it
+_GAP = 10  # sample times between two rows; fewer are taken for lost samples
 _SLACK = 1e-4  # of an action's range; a log's rounding may pass a limit by this much
 
 
@@ -60,7 +62,10 @@ class Dataset:
             actions: The columns of the action that was then taken, in the environment's units.
                 For a discrete action that is its number, and not the value in `action_choices`.
             reward: The column of what that action earned. Without it, the agent only imitates.
-            episode: The column that tells episodes apart. Without it, the table is one episode.
+            episode: The column that tells episodes apart. Without it, the table is one episode,
+                and the joint of two logs counts as a step. A warning says so only if the table
+                has timestamps or a column "time". To join logs, write
+                `pd.concat(log.assign(run=i) for i, log in enumerate(logs))` and `episode="run"`.
             terminated: The column that is true where the action ended the episode for good.
                 Any other end counts as a time limit.
         """
@@ -82,9 +87,17 @@ class Dataset:
         kept = np.flatnonzero(~ended | stops) if rewards is not None else np.arange(len(order))
         if not len(kept):
             raise ValueError("The table has no step to learn from: no episode has two rows.")
-        period = None
-        if (seconds := _timestamps(frame)) is not None:
-            period = _period((seconds[order][following] - seconds[order])[~ended])
+        times, in_seconds = _clock(frame, observations)
+        before, after = order[~ended], order[following[~ended]]  # the two rows of each step
+        period = _period(intervals := times[after] - times[before])
+        jumps = np.flatnonzero((intervals < 0) | (intervals > _GAP * (period or math.inf)))
+        if jumps.size and rewards is not None:  # Imitation takes each row alone.
+            warn(
+                f"The table's time jumps between rows {frame.index[before[jumps[0]]]} and "
+                f"{frame.index[after[jumps[0]]]} ({jumps.size:,} in all), but the agent will learn "
+                "that as one step of the plant. Sort the rows by time. If logs were joined there, "
+                "give each its own number in a column, and name that in episode=."
+            )
         columns = (tuple(map(str, _names(names))) for names in (observations, actions))
         return cls(
             seen[kept],
@@ -95,7 +108,7 @@ class Dataset:
             ended[kept] | (np.diff(kept, append=-1) != 1),
             np.array([f"row {label}" for label in frame.index])[order][kept],
             [f"column {name!r}" for name in _names(actions)],
-            _labels=Labels(period, next(columns), next(columns)),
+            _labels=Labels(period if in_seconds else None, next(columns), next(columns)),
         )
 
     @classmethod
@@ -210,12 +223,16 @@ def _numbers(frame: Table, names: Any) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def _timestamps(frame: Table) -> np.ndarray | None:
-    """Each row's time in seconds, from the index or else the first column of dates or durations."""
-    for times in (frame.index.to_series(), *(column for _, column in frame.items())):
-        if times.dtype.kind in "mM":
-            return np.asarray((times - times.min()).dt.total_seconds(), float)
-    return None
+def _clock(frame: Table, observations: Any) -> tuple[np.ndarray, bool]:
+    """Each row's time or NaN, and whether that is known to be in seconds."""
+    columns = [frame.index.to_series(), *(column for _, column in frame.items())]
+    for times in columns:
+        if times.dtype.kind in "mM":  # durations or dates
+            return np.asarray((times - times.min()).dt.total_seconds(), float), True
+    for times in columns:  # One that the agent observes may be the time left, or of the day.
+        if str(times.name).lower() == "time" and times.name not in _names(observations):
+            return np.array(list(map(_number, times))), False
+    return np.full(len(frame), np.nan), False
 
 
 def _period(intervals: np.ndarray) -> float | None:
