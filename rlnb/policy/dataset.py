@@ -183,6 +183,8 @@ def as_experience(data: Dataset, layout: Layout, actions: Actions) -> Experience
 
 
 def _names(names: Any) -> list[Hashable]:
+    if isinstance(names, set | frozenset) and len(names) > 1:
+        raise TypeError(f"Give the columns {names} as a list, since a set has no order.")
     return [names] if isinstance(names, str | int) else list(names)
 
 

@@ -50,3 +50,8 @@ def test_one_log_has_no_joint():
     read(log(STEPS // 3))  # with a coarse clock
     read(log(1.5**STEPS))  # with no sample time
     Dataset.from_table(log(STEPS % 7), ["time"], ["u"], "r")  # of an observed time of day
+
+
+def test_a_set_of_columns_has_no_order():
+    with pytest.raises(TypeError, match="a set has no order"):
+        Dataset.from_table(log(STEPS), {"x", "r"}, ["u"])
