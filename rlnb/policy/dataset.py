@@ -163,8 +163,25 @@ def log_mismatch(data: Dataset, its: Labels, ours: Labels, spaces: tuple[Space, 
         tuple(str(path[-1]) for path in each for _ in range(each[path])) if _has_keys(each) else ()
         for each in parts
     )
-    ours = Labels(ours.sample_time, ours.observation_names or seen, ours.action_names or taken)
-    return mismatch("The log of start_from", its, ours)
+    named = Labels(ours.sample_time, ours.observation_names or seen, ours.action_names or taken)
+    found = mismatch("The log of start_from", its, named), _values_for_choices(data, its, ours)
+    return " ".join(filter(None, found))
+
+
+def _values_for_choices(data: Dataset, its: Labels, ours: Labels) -> str:
+    """Values such as 1 and 0 pass for the numbers of choices. A trace's table holds values."""
+    if len(its.action_names) != 1 or its.action_names != ours.action_names:
+        return ""
+    values, logged = [row[0] for row in ours.action_choices], np.unique(data._actions).tolist()
+    misread = [int(x) for x in logged if x in range(len(values)) and values[int(x)] != x]
+    if not misread or not set(logged) <= set(values):
+        return ""
+    name = its.action_names[0]
+    return (
+        f"Column {name!r} of start_from seems to hold values of action_choices, but is read as "
+        f"their numbers: {misread[0]} will mean {name} = {values[misread[0]]:g}. Give the numbers, "
+        "from 0, in a column of another name."
+    )
 
 
 def as_experience(data: Dataset, layout: Layout, actions: Actions) -> Experience:

@@ -151,3 +151,23 @@ def test_a_sweep_knows_a_log_by_what_it_teaches():
         for log in logs
     ]
     assert packed[0].holds == packed[1].holds
+
+
+@pytest.mark.usefixtures("_few_updates")
+@pytest.mark.parametrize(
+    ("choices", "text"), [([1, 0], "1 will mean inlet = 0"), ([0, 1], None), ([0, 1, 5], None)]
+)
+def test_a_log_with_the_values_of_choices_in_place_of_their_numbers(tmp_path, choices, text):
+    env = ODEEnv(
+        lambda t, state, action: action,
+        initial_state=[0],
+        sample_time=1,
+        reward=lambda t, state, action: 0,
+        max_steps=4,
+        action_choices=choices,
+        action_names=["inlet"],
+    )
+    table = rlnb.simulate(lambda _: choices.index(1), env).table.dropna()
+    data = rlnb.Dataset.from_table(table, ["state_0"], ["inlet"])
+    with warned(text):
+        train(tmp_path, env, steps=0, workers=0, start_from=data)
