@@ -141,7 +141,7 @@ def resumed_config(
         teacher = old.start_from if name == "start_from" and is_controller(value) else None
         if teacher and teacher.name == values[name].name:
             continue  # It has been mended.
-        if OPTIONS[name].fixed and values[name] != (was := getattr(old, name)):
+        if OPTIONS[name].fixed and _differ(values[name], was := getattr(old, name)):
             was, wanted = (getattr(each, "name", each) for each in (was, values[name]))
             raise ValueError(
                 f"A resume cannot change {name} from {was!r} to {wanted!r}, since the "
@@ -167,6 +167,12 @@ def resumed_config(
         values["directory"] = os.getcwd()
     config = _resolved({**values, "paths": list(dict.fromkeys(paths))}, free_slots)
     return replace(config, mended=sorted({*(old.mended or ()), *_mended(old, config)}) or None)
+
+
+def _differ(new: Any, old: Any) -> bool:
+    """Two pickles may differ and yet hold the same, as of a log with and without its labels."""
+    holds = getattr(new, "holds", None)
+    return bool(new != old and not (holds and holds == getattr(old, "holds", None)))
 
 
 def _mended(old: RunConfig, new: RunConfig) -> Iterator[str]:

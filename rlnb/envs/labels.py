@@ -20,6 +20,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rlnb.envs.plant import Plant
 from rlnb.policy.labels import Labels
 
 # Gymnasium's wrappers that repeat an action, and where each keeps how often. They go by name, since
@@ -47,6 +48,23 @@ def labels_of(env: Any) -> Labels:
         _names(_find(env, "action_names", "action_space"), actions),
         choices,
         {str(k): str(unit) for k, unit in units.items()} if isinstance(units, Mapping) else {},
+    )
+
+
+def plant_time(env: Any) -> float | None:
+    """The clock of the plant behind any wrappers, if there is one."""
+    return plant.t if isinstance(plant := getattr(env, "unwrapped", env), Plant) else None
+
+
+def untold_repeats(env: Any, began: float) -> str:
+    """A warning if the step since `began` took the plant longer than the sample time, or ""."""
+    seconds, told = (plant_time(env) or 0) - began, _sample_time(env)
+    if not told or seconds < 1.5 * told:
+        return ""
+    return (
+        f"A step takes the plant {seconds:g} s, but the policy and its exports will state a sample "
+        f"time of {told:g} s. In the wrapper that repeats actions, set "
+        f"self.sample_time = {seconds:g}."
     )
 
 

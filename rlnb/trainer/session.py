@@ -36,7 +36,7 @@ from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import derive_seed
 from rlnb.worker.in_process import InProcess
 from rlnb.worker.launchers import on_loky
-from rlnb.worker.service import check_same_spaces
+from rlnb.worker.service import Hello, check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised
 from rlnb.worker.teacher import start_mismatch
 
@@ -136,7 +136,7 @@ class _Session:
         spaces = saved.get("spaces", found)
         check_same_spaces(spaces, found, "the checkpoint", "the environment")
         learner = self._learner(spaces, hello.labels, is_new=not saved)
-        self._compare_labels(hello.labels, is_new=not saved)
+        self._compare_labels(hello, is_new=not saved)
         episodes = EpisodeLog(self._folder, tables, status, config)
         episodes.labels = hello.labels
         if saved:
@@ -251,17 +251,17 @@ class _Session:
             self._warn(start_mismatch(source, labels, (task.observation_space, task.action_space)))
         return WarmStart(make, task, source)
 
-    def _compare_labels(self, labels: Labels, is_new: bool) -> None:
+    def _compare_labels(self, hello: Hello, is_new: bool) -> None:
         """Warn of a baseline, or of the run's own policy, that has learned on another plant."""
         if not is_new:
             with suppress(OSError, ValueError):  # A resume does not depend on this file.
                 last = load_policy(self._folder.policy_path("last")).spec.labels
-                self._warn(mismatch("The run's policy", last, labels))
+                self._warn(mismatch("The run's policy", last, hello.labels))
         # Only workers load a controller of the user's own, which may open a connection.
         code = self._config.baseline
         baseline = code and code.name == "Policy" and load_code(code, "baseline", "callback")
         if isinstance(baseline, Policy):
-            self._warn(mismatch("The baseline", baseline.spec.labels, labels))
+            self._warn(mismatch("The baseline", baseline.spec.labels, hello.eval_labels))
 
     def _warn(self, message: str) -> None:
         if not message:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlnb.envs.labels import plant_time, untold_repeats
 from rlnb.policy.actions import flattened
 from rlnb.policy.actor import Actor
 from rlnb.policy.exploration import Gaussian
@@ -101,6 +102,7 @@ class GuardedEnv:
             self._write_mask(row)
         elif self._is_new and offers_mask(self.env, self.info):
             self.warnings["masks"] = UNUSED_MASK
+        self._began = plant_time(self.env) if self._is_new else None  # to time the very first step
         self._first, self._is_new = row.copy(), False
         self._activity.note(_CALLBACK, self.index, self.episode)
         self.recorder.start(result[0])
@@ -113,6 +115,10 @@ class GuardedEnv:
         result = self.env.step(action if type(action) is int else _copy(action))
         if type(result) is not tuple or len(result) != 5:
             _check_step(result)
+        if self._began is not None:
+            if warning := untold_repeats(self.env, self._began):
+                self.warnings["sample time"] = warning
+            self._began = None
         observation, reward, terminated, truncated, info = result
         self.layout.write(observation, row)
         if type(reward) is not float or not -ABSURD <= reward <= ABSURD:

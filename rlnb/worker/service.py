@@ -23,7 +23,7 @@ from rlnb._util.exits import end_at_once_on_crash
 from rlnb._util.memory import WIDE, return_freed_blocks
 from rlnb._util.processes import import_from
 from rlnb.envs.labels import labels_of
-from rlnb.policy.labels import Labels
+from rlnb.policy.labels import Labels, mismatch
 from rlnb.policy.spaces import difference, in_float32
 from rlnb.stats.recorder import Recorder
 from rlnb.store import files, logs
@@ -47,6 +47,7 @@ class Hello(NamedTuple):
     spaces: Spaces
     warnings: list[str]  # about the environment, from the first worker only
     labels: Labels
+    eval_labels: Labels  # from the first worker only
 
 
 class Worker:
@@ -87,10 +88,13 @@ class Worker:
         warnings = stale_modules(modules, imported(), module_state(modules))
         warnings += running_wrappers(players[0].env) if worker == 0 else ()
         spaces, labels = _common_spaces(players), labels_of(players[0].env)
+        eval_labels = labels
         if worker == 0 and (config.eval_env or config.eval_env_kwargs):
             with _globals_kept():  # A mistake in them shows now, and not after eval_every steps.
-                self._evaluating(0)
-        return Hello(socket.gethostname(), os.getpid(), spaces, warnings, labels)
+                eval_labels = labels_of(self._evaluating(0)[0].env)
+        if warning := mismatch("The evaluation's environment", eval_labels, labels, "training's"):
+            warnings.append(warning)
+        return Hello(socket.gethostname(), os.getpid(), spaces, warnings, labels, eval_labels)
 
     def probe(self, policy: bytes, observations: list[Any]) -> agreement.Answers:
         return agreement.answers(pickle.loads(policy), observations)

@@ -1,7 +1,9 @@
 """The sample time and the names that a policy carries, and a warning where they do not fit."""
 
+import shutil
 import warnings
 from contextlib import contextmanager
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -10,9 +12,11 @@ import pytest
 from support.runs import train
 
 import rlnb
+from rlnb.config.run import RunConfig, resumed_config
 from rlnb.config.start import pack_start
 from rlnb.envs import ODEEnv
 from rlnb.envs.labels import labels_of
+from rlnb.store.folder import RunFolder
 
 
 def plant(states=("level", "flow"), actions=("inlet", "outlet"), sample_time=0.1, **more):
@@ -171,3 +175,36 @@ def test_a_log_with_the_values_of_choices_in_place_of_their_numbers(tmp_path, ch
     data = rlnb.Dataset.from_table(table, ["state_0"], ["inlet"])
     with warned(text):
         train(tmp_path, env, steps=0, workers=0, start_from=data)
+
+
+@each_change
+def test_an_eval_env(tmp_path, changes, text):
+    options = {"eval_every": 128, "eval_episodes": 1, "eval_env_kwargs": changes}
+    with warned(text and text.partition(" ")[0]):
+        train(tmp_path, plant, steps=256, workers=0, **options)
+
+
+def test_a_baseline_is_compared_with_the_eval_env_that_it_plays_on(tmp_path, policy):
+    with warned("The evaluation's environment does not match training's"):
+        train(tmp_path, plant(**SWAPPED), steps=128, workers=0, baseline=policy, eval_env=plant())
+
+
+@pytest.mark.parametrize(("told", "text"), [(None, "self.sample_time = 0.3"), (0.3, None)])
+def test_a_wrapper_of_one_s_own_that_repeats_actions(tmp_path, told, text):
+    class Thrice(gym.Wrapper):
+        sample_time = told
+
+        def step(self, action):
+            return [self.env.step(action) for _ in range(3)][-1]
+
+    with warned(text):
+        train(tmp_path, plant, steps=128, workers=0, wrappers=[Thrice])
+
+
+def test_a_run_that_kept_no_labels_of_its_log_takes_that_log_again(tmp_path):
+    folder = Path(__file__).parents[1] / "release" / "release-1.1" / "a2c-data"
+    old = RunConfig.read(RunFolder.open(shutil.copytree(folder, tmp_path / "run")))
+    log = pd.DataFrame({"x": np.linspace(-1, 1, 40), "t": 0.5, "push": np.linspace(1, -1, 40)})
+    resumed_config(old, {"start_from": rlnb.Dataset.from_table(log, ["x", "t"], ["push"])})
+    with pytest.raises(ValueError, match="cannot change start_from"):
+        resumed_config(old, {"start_from": rlnb.Dataset.from_table(-log, ["x", "t"], ["push"])})
