@@ -35,7 +35,7 @@ from rlnb.worker.config import Spaces, load_code
 from rlnb.worker.diagnosis import diagnose
 from rlnb.worker.guarded_env import derive_seed
 from rlnb.worker.in_process import InProcess
-from rlnb.worker.launchers import on_loky
+from rlnb.worker.launchers import on_loky, prepare_loky
 from rlnb.worker.service import Hello, check_same_spaces
 from rlnb.worker.supervisor import Link, Supervised
 from rlnb.worker.teacher import start_mismatch
@@ -206,6 +206,7 @@ class _Session:
         """How to start the worker with a given number."""
         if own := self._own_worker:
             return lambda _: own
+        prepare_loky()
         logs, timeout = self._folder.logs, self._config.step_timeout
         return lambda worker: Supervised(on_loky, logs / f"worker-{worker}.log", timeout)
 

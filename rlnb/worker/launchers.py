@@ -56,13 +56,23 @@ def as_joblib_task(
     return Parallel(n_jobs=2, backend=Backend(nesting_level=0))([delayed(function)(*arguments)])[0]
 
 
+def prepare_loky() -> None:
+    """Do once, before any thread calls `on_loky`, what is unsafe beside other threads.
+
+    An import of one of joblib's parts would not wait for the whole. And on Windows loky's resource
+    tracker inherits every pipe that is on its way to another child, as in `import torch`, whose
+    reader then waits for good.
+    """
+    from joblib.externals.loky.backend import resource_tracker
+
+    resource_tracker.ensure_running()
+
+
 def on_loky(arguments: tuple[Any, ...], environment: dict[str, str]) -> Exit:
     """As a joblib task on a loky executor of its own, so that its death harms no other worker.
 
     It gives the process a second to appear before it returns.
     """
-    # Threads come here together. An import of a package's part would not wait for the whole.
-    import joblib  # noqa: F401
     from joblib.externals.loky import ProcessPoolExecutor
     from joblib.externals.loky.backend.context import LokyContext
     from joblib.externals.loky.process_executor import TerminatedWorkerError

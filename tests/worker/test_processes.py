@@ -10,10 +10,12 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from support.runs import until
+from support.runs import train, until
+from support.tasks import Walk
 
 from rlnb._util.child import Child, ChildEnded, liveness
 from rlnb._util.messages import Pipes
+from rlnb._util.processes import child_environment
 from rlnb.store.failure import Failed
 from rlnb.worker.handshake import accept, connect
 from rlnb.worker.launchers import as_subprocess, on_loky
@@ -81,27 +83,33 @@ def test_half_a_message_counts_as_the_end_of_the_channel(data):
         Pipes(io.BytesIO(data), io.BytesIO()).recv_bytes()
 
 
-TWO_LAUNCHERS = """
-import sys, threading
-from rlnb.worker import launchers
+WATCHED_TRAINER = """
+import runpy, sys, threading
 
-launchers.in_thread = lambda run: None
-second, importers = threading.Thread(target=launchers.on_loky, args=((), {})), set()
+def note(what):
+    with open("seen", "a") as file:
+        print(what, threading.current_thread().name, file=file)
 
 def watch(event, arguments):
-    if event == "import" and arguments[0].startswith("joblib"):
-        importers.add(threading.get_ident())
-        if arguments[0] == "joblib._memmapping_reducer":
-            second.start()
-            second.join(0.5)
+    if event == "import" and arguments[0] in ("joblib._memmapping_reducer", "torch"):
+        note(arguments[0].partition(".")[0])
+
+def profile(frame, event, _):
+    if event == "call" and frame.f_code.co_name == "spawnv_passfds":
+        if "loky" in frame.f_code.co_filename:
+            note("tracker")
 
 sys.addaudithook(watch)
-launchers.on_loky((), {})
-second.join()
-print(len(importers))
+sys.setprofile(profile)
+threading.setprofile(profile)
+runpy.run_module("rlnb.trainer", run_name="__main__")
 """
 
 
-def test_a_launcher_waits_while_another_thread_imports_joblib():
-    done = subprocess.run([sys.executable, "-c", TWO_LAUNCHERS], capture_output=True, text=True)
-    assert (done.stdout.strip(), done.stderr) == ("1", "")
+@pytest.mark.windows
+def test_joblib_and_its_tracker_start_before_any_thread_or_torch_can_get_in_the_way(tmp_path):
+    run = train(tmp_path, Walk, steps=16)
+    command = [sys.executable, "-c", WATCHED_TRAINER, run.folder]
+    subprocess.run(command, cwd=tmp_path, env=child_environment(), check=True)
+    seen = (tmp_path / "seen").read_text().splitlines()
+    assert seen == ["joblib MainThread", "tracker MainThread", "torch MainThread"]
