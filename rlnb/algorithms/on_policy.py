@@ -115,7 +115,9 @@ class OnPolicyLearner(BaseLearner[Settings]):
             self.updates += 1
             self._average_policy()
         self._deferred = self._batches(rollout, minibatches) if self._defers_critic else ()
-        if self._keeps_raw:  # Its scaling is about to change, and the next rollout needs the room.
+        # The scaling is about to change. Raw rows would get the new one, and after a warm start
+        # so would the critic's weights, while its batches still had the old one.
+        if self._keeps_raw or self._normalizer.on_change:
             self.finish_learning()
         if not is_first:  # it changes last: the updates had to see the one that chose the actions
             self._normalizer.observe(experience)

@@ -12,6 +12,7 @@ from support.tasks import TwoAnswers, Walk, action_space_for
 
 import rlnb
 from rlnb.algorithms import imitation, warm_start
+from rlnb.algorithms.on_policy import OnPolicyLearner
 from rlnb.algorithms.settings import ALGORITHMS
 from rlnb.policy.actions import actions_of
 from rlnb.policy.dataset import as_experience
@@ -90,6 +91,20 @@ def test_copied_weights_act_the_same_while_the_scaling_adapts(settings):
     expected = actions(source, seen)
     assert np.ptp(expected) > 1e-3
     assert actions(later, seen) == pytest.approx(expected, abs=0.05 * float(np.ptp(expected)))
+
+
+@pytest.mark.parametrize("name", ["ppo", "a2c"])
+def test_the_critic_learns_in_the_scaling_that_its_weights_have(name, monkeypatch):
+    def values():
+        agent = ALGORITHMS[name](hidden=(32,))
+        serial = Serial(Walk, agent, env_kwargs=BOX, start_from=lambda o: -0.5 * o[:1], steps=900)
+        handed_over(serial)
+        serial.train(3)
+        return serial.learner.estimate_returns(np.float32(SEEN))
+
+    usual = values()
+    monkeypatch.setattr(OnPolicyLearner, "_defers_critic", False)  # It takes turns with the actor.
+    assert usual.tolist() == values().tolist()
 
 
 def test_a_released_policy_is_imitated_by_another_kind_of_agent():
