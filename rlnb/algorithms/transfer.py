@@ -73,17 +73,25 @@ def copy_critic(learner: BaseLearner[Any], arrays: Arrays) -> bool:
 
 
 @torch.no_grad()
-def rescale_inputs(learner: BaseLearner[Any], old: Scaling | None, new: Scaling | None) -> None:
+def rescale_inputs(
+    learner: BaseLearner[Any],
+    old: Scaling | None,
+    new: Scaling | None,
+    known: np.ndarray | float = np.inf,
+) -> None:
     """Change the first layers so that they give with the `new` scaling what they gave with `old`.
 
     This is PopArt's trick (van Hasselt et al., 2016) on the inputs. It is exact up to the clipping.
+    A signal whose deviation has outgrown the range that is `known` to the weights is left out.
     """
     size = learner._layout.floats
     raw = Scaling(np.zeros(size), np.ones(size), np.full(size, np.inf))
     old, new = old or raw, new or raw
     # The weights of a signal that has never moved are untrained, so it comes in with none.
-    gain = np.divide(new.std, old.std, dtype=float) * (old.limit > 0)
-    shift = np.subtract(new.mean, old.mean, dtype=float) / old.std * (old.limit > 0)
+    # Those of one that was quiet would grow as much as it does, and drown all the other signals.
+    has_moved, is_known = old.limit > 0, new.std <= known
+    gain = np.where(is_known, np.divide(new.std, old.std, dtype=float), 1) * has_moved
+    shift = np.subtract(new.mean, old.mean, dtype=float) / old.std * (has_moved & is_known)
     for weights, biases in _first_layers(learner):
         biases += (weights[:, :size].double() @ learner._tensor(shift)).float()
         weights[:, :size] *= learner._tensor(gain).float()

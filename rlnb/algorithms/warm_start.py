@@ -23,6 +23,7 @@ from rlnb.algorithms.on_policy import OnPolicyLearner
 from rlnb.policy.dataset import Dataset, as_experience, has_rewards
 from rlnb.policy.experience import Experience
 from rlnb.policy.file import from_bytes
+from rlnb.policy.observations import Scaling
 from rlnb.policy.reading import leaves
 from rlnb.policy.spaces import Space, Unfit, describe
 from rlnb.policy.spec import PolicySpec
@@ -33,6 +34,7 @@ EASING_STEPS = 10_000  # after the handover, over which the policy is let go
 FIRST_REACH, OFFLINE_REACH, LAST_REACH = 0.03, 1.0, 3.0  # see `Anchor`
 FIRST_PACE = 0.1  # of an on-policy actor's learning rate
 _FIRST_LESSON, _MOST_TEACHING = 500, 10_000  # steps
+_KNOWN = "state._known_range"  # in a checkpoint
 
 
 class WarmStart:
@@ -51,6 +53,7 @@ class WarmStart:
         self._handover: int | None = None  # the step at which it took place
         self._anchor = Anchor(learner)
         self._has_policy, self._value_scale = False, 0.0  # the latter is the copied critic's unit
+        self._known = _range_of(None)  # of each signal, when the first policy was learned
         if self._data and learner._recurrent:
             raise Unfit(
                 "an agent with memory cannot start from a Dataset, which has no states of it.",
@@ -94,6 +97,7 @@ class WarmStart:
                 weights = np.exp(np.minimum(2 * gains / (gains.std() or 1), 3))[:, None]
                 logged = logged._replace(extras={"weights": weights / weights.mean()})
         _run(imitate(learner, [logged]), check)
+        self._known = _range_of(learner._normalizer.scaling)
         self._sync_targets()
         self._has_policy = True
         if has_rewards(data) and isinstance(learner, OffPolicyLearner):
@@ -125,7 +129,7 @@ class WarmStart:
                 self._study()  # Long episodes are not waited for without a policy to show.
             return
         share = min(1.0, (learner.steps - self._handover) / EASING_STEPS)
-        learner._normalizer.on_change = partial(transfer.rescale_inputs, learner)
+        learner._normalizer.on_change = partial(transfer.rescale_inputs, learner, known=self._known)
         if isinstance(learner, OffPolicyLearner):
             first = FIRST_REACH * (10 if self._value_scale or self._data else 1)
             self._anchor.reach = first * (LAST_REACH / first) ** share
@@ -136,11 +140,12 @@ class WarmStart:
 
     def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:
         values, arrays = self._learner.checkpoint_state()
-        return {**values, "handover": self._handover}, arrays
+        return {**values, "handover": self._handover}, {**arrays, _KNOWN: self._known}
 
     def restore_state(self, values: dict[str, Any], arrays: Arrays) -> None:
         self._learner.restore_state(values, arrays)
         self._handover, self._has_policy = values["handover"], self._has_policy or bool(self._data)
+        self._known = np.array(arrays.get(_KNOWN, _range_of(self._learner._normalizer.scaling)))
 
     def policy_spec(self) -> PolicySpec:
         return self._learner.policy_spec()
@@ -162,7 +167,7 @@ class WarmStart:
         _check_fit(source, learner._task)
         if not transfer.is_like(source, learner.policy_spec()):
             return
-        self._has_policy = True
+        self._has_policy, self._known = True, _range_of(source.scaling)
         transfer.copy_policy(learner, source)
         if transfer.copy_critic(learner, critic):
             self._value_scale = reward_scale_in(critic)
@@ -191,10 +196,11 @@ class WarmStart:
             normalizer.observe(lesson)
             normalizer.observe_rewards(lesson)
         if self._has_policy:
-            transfer.rescale_inputs(learner, scaling, normalizer.scaling)
+            transfer.rescale_inputs(learner, scaling, normalizer.scaling, self._known)
         else:
             examples = [each._replace(actions=each.extras["advice"]) for each in lessons]
             _run(imitate(learner, examples))
+            self._known = _range_of(normalizer.scaling)
         self._studied = len(lessons)
 
     def _hand_over(self) -> None:
@@ -218,6 +224,11 @@ class WarmStart:
 def _run(updates: Iterator[None], check: Callable[[], None] = lambda: None) -> None:
     for _ in updates:
         check()
+
+
+def _range_of(scaling: Scaling | None) -> np.ndarray:
+    """How far from its mean each signal is clipped. That is 0 for one that has never moved."""
+    return scaling.std * scaling.limit if scaling else np.array([np.inf])
 
 
 def _check_fit(source: PolicySpec, task: Task) -> None:

@@ -107,6 +107,53 @@ def test_the_critic_learns_in_the_scaling_that_its_weights_have(name, monkeypatc
     assert usual.tolist() == values().tolist()
 
 
+class Waking(Walk):
+    """The second signal is noise of the size `quiet`, which grows to 1 over `ramp` steps."""
+
+    def __init__(self, quiet, ramp, wakes_at):
+        super().__init__("box")
+        self.quiet, self.ramp, self.awake = quiet, ramp, -wakes_at
+
+    def observe(self):
+        self.awake += 1
+        size = self.quiet + np.clip(self.awake / self.ramp, 0, 1) ** 4
+        return np.float32([self.x, size * self.np_random.normal()])
+
+
+@pytest.mark.parametrize(
+    ("source", "quiet", "ramp"),
+    [("controller", 1e-5, 1), ("controller", 0, 900), ("policy", 1e-5, 1), ("data", 1e-5, 900)],
+)
+def test_a_quiet_signal_that_wakes_does_not_drown_the_others(source, quiet, ramp):
+    def started(source, wakes_at):
+        plant = {"quiet": quiet, "ramp": ramp, "wakes_at": wakes_at}
+        return Serial(Waking, rlnb.PPO(hidden=(32,)), env_kwargs=plant, start_from=source)
+
+    if source == "data":
+        x, noise = np.random.default_rng(0).normal(size=(2, 500))
+        log = pd.DataFrame({"x": x, "noise": quiet * noise, "u": np.clip(-0.5 * x, -1, 1)})
+        serial = started(rlnb.Dataset.from_table(log, ["x", "noise"], ["u"]), 0)
+    else:
+        serial = started(lambda o: -0.5 * o[:1], 700)
+        taught = handed_over(serial)
+        serial = started(taught, 0) if source == "policy" else serial
+    seen = np.array([[x, noise] for x in (-1, 1) for noise in (-1, 0, 1)])
+    assert actions(serial.train(8), seen) == pytest.approx(-0.5 * seen[:, 0], abs=0.25)
+
+
+def test_a_resume_still_knows_which_signals_were_quiet():
+    plant = {"quiet": 1e-5, "ramp": 900, "wakes_at": 700}
+    options = {"env_kwargs": plant, "start_from": lambda o: -0.5 * o[:1]}
+    whole, resumed = (Serial(Waking, rlnb.PPO(hidden=(32,)), **options) for _ in range(2))
+    whole.train(8)
+    resumed.learner.restore_state(*whole.learner.checkpoint_state())
+    experience = whole.collect().experience
+    for learner in (whole.learner, resumed.learner):
+        learner.observe_steps(experience)
+        learner.learn_from(experience)
+    assert actions(resumed.train(0)) == pytest.approx(actions(whole.train(0)), abs=0.01)
+
+
 def test_a_released_policy_is_imitated_by_another_kind_of_agent():
     path = Path(__file__).parents[1] / "release" / "format-1" / "policy.safetensors"
     source = rlnb.load_policy(path)
