@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlnb._legacy.formats import upgrade_learner
 from rlnb.algorithms.auto import critic_layers
 from rlnb.algorithms.batch import Batch
 from rlnb.algorithms.compression import slopes_at
@@ -28,6 +29,8 @@ _MOST_RANDOM_STEPS = 10_000
 # After so many updates the policy's actions must be tried, or the critic overrates them ever more.
 _MOST_BLIND_UPDATES = 500
 _LEAST_FACTOR = 0.2  # where the decay of the actor's learning rate ends
+# Not kept by `add_state`, which would warn where another total changes whether there are any.
+_LEFT = "_random_episodes_left"
 
 
 class OffPolicyLearner(BaseLearner[Settings]):
@@ -45,14 +48,13 @@ class OffPolicyLearner(BaseLearner[Settings]):
     def __init__(self, settings: Settings, task: Task) -> None:
         super().__init__(settings, task)
         self._learning_starts = int(self.settings.learning_starts)
+        self._starts_by_total = settings.learning_starts == "auto"
         self._replay = buffer_for(settings, task, self._layout)
         self._priorities = Priorities(self._replay.capacity) if settings.prioritized else None
         self._saved_priorities: np.ndarray | None = None  # until the buffer has been restored
         self._pending_updates: float
         self.add_state("_pending_updates", 0.0)  # the fraction that the last round left over
         self._random_episodes_left = _random_episodes(self.settings)
-        if self._random_episodes_left:
-            self.add_state("_random_episodes_left", self._random_episodes_left)
 
     def make_critics(self, count: int) -> Critics:
         """So many networks of observations and actions, as one module that gives (count, batch)."""
@@ -87,12 +89,22 @@ class OffPolicyLearner(BaseLearner[Settings]):
 
     def checkpoint_state(self) -> tuple[dict[str, Any], Arrays]:
         values, arrays = super().checkpoint_state()
+        values["learning_starts"] = self._learning_starts
+        if _random_episodes(self.settings):
+            values["state"][_LEFT] = str(self._random_episodes_left)
         if self._priorities:
             arrays["state._priorities"] = self._priorities.saved(self._replay)
         return values, arrays
 
     def restore_state(self, values: dict[str, Any], arrays: Arrays) -> None:
-        super().restore_state(values, arrays)
+        values, arrays = upgrade_learner(values, arrays)
+        if self._starts_by_total and values["updates"]:  # A new total must not renew the warm-up.
+            done = max(values["steps"], int(OffPolicy.learning_starts))  # for older checkpoints
+            self._learning_starts = values.get("learning_starts", min(self._learning_starts, done))
+            vars(self.settings)["learning_starts"] = self._learning_starts
+        state, most = dict(values["state"]), _random_episodes(self.settings)
+        self._random_episodes_left = min(int(state.pop(_LEFT, most)), most)
+        super().restore_state({**values, "state": state}, arrays)
         self._saved_priorities = arrays.get("state._priorities")
 
     def checkpointed_replay(self) -> Replay:
@@ -116,8 +128,8 @@ class OffPolicyLearner(BaseLearner[Settings]):
         self._saved_priorities = None
         self._replay.add(experience._replace(next_observations=experience.next_observations[:]))
         self._normalizer.observe(experience)
-        ended = int(experience.ended.sum())
-        self._random_episodes_left = max(0, self._random_episodes_left - ended)
+        left = max(0, self._random_episodes_left - int(experience.ended.sum()))
+        self._random_episodes_left = left if self._explores() else 0  # also after a new total
         counted = min(experience.size, max(0, self.steps - self._learning_starts))
         if self._replay.stop < min(self._learning_starts, self._replay.capacity):
             counted = 0  # A new stage has emptied the buffer, and a few rows would be overfit.
@@ -193,11 +205,14 @@ class OffPolicyLearner(BaseLearner[Settings]):
         return Batch(fields, lambda _, array: self._for_losses(array))
 
     def _head(self) -> Head:
-        last = 0 if self._task.warm else min(self._task.steps / 4, _MOST_RANDOM_STEPS)
-        head, explores = self.exploration_head(), self._random_episodes_left and self.steps < last
+        head, explores = self.exploration_head(), self._explores()
         if self._warming_up() or (explores and self.updates < _MOST_BLIND_UPDATES):
             return head.at_random(drifts=_random_episodes(self.settings) > 0)
         return head.drifting() if explores else head
+
+    def _explores(self) -> bool:
+        last = 0 if self._task.warm else min(self._task.steps / 4, _MOST_RANDOM_STEPS)
+        return self._random_episodes_left > 0 and self.steps < last
 
     def _warming_up(self) -> bool:
         return not (self._task.warm or self.updates) and self.steps < self._learning_starts

@@ -194,6 +194,44 @@ def test_a_resume_with_more_steps_does_not_go_back_to_random_actions():
     assert not long.policy_spec().head.uniform
 
 
+class Endless(Walk):
+    def __init__(self, size):
+        super().__init__()
+        self.action_space = spaces.Box(-1, 1, (size,))
+
+    def step(self, action):
+        return self.np_random.normal(size=2), 0.0, False, False, {}
+
+
+def resumed_with_more_steps(size, steps, forgets=None):
+    """A learner at the end of so many steps, and one that goes on from it to 100,000."""
+    agent = rlnb.SAC(hidden=(8,), batch_size=8, train_freq=50, updates_per_step=0.02)
+    short, long = (Serial(Endless(size), agent, steps=total) for total in (steps, 100_000))
+    short.train(steps // 100)
+    values, arrays = short.learner.checkpoint_state()
+    values.pop(forgets, None)
+    long.learner.restore_state(values, arrays)
+    long.learner.checkpointed_replay().restore(short.learner._replay.rows(0, steps), False)
+    return short, long
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("forgets", [None, "learning_starts"])  # as older checkpoints do
+@pytest.mark.parametrize("steps", [1000, 3000])
+def test_a_resume_with_more_steps_goes_on_updating(steps, forgets):
+    short, long = resumed_with_more_steps(4, steps, forgets)
+    long.train(1)
+    assert long.learner.updates == short.learner.updates + 2
+    assert forgets or long.learner.settings.learning_starts == max(500, steps // 5)
+    critic = learner_of(rlnb.SAC(hidden=(8,)), long.learner.action_space, 1)  # as run.critic() does
+    critic.restore_state(*short.learner.checkpoint_state())
+
+
+def test_a_resume_with_more_steps_does_not_go_back_to_wide_noise():
+    short, long = (serial.learner.policy_spec().head for serial in resumed_with_more_steps(1, 1000))
+    assert long == short
+
+
 @pytest.mark.parametrize(
     ("agent", "share"), [(rlnb.SAC, 0.5), (partial(rlnb.SAC, prefer_recent=False), 0.25)]
 )
