@@ -14,7 +14,7 @@ from rlnb.trainer.checkpointing import Checkpointer
 Settings = dict[str, Any]
 
 _PLANT = ("env", "env_kwargs", "wrappers")  # These decide what a step leads to, and what it pays.
-_OTHERS = ("reset_options", "eval_env", "eval_env_kwargs", "eval_deterministic", "best_by")
+_JUDGING = ("eval_every", "eval_env", "eval_env_kwargs", "eval_deterministic", "best_by")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ class NewStage:
 def new_stage(checkpoint: Checkpoint, now: Settings, status: Status) -> NewStage | None:
     """The stage that begins, if the settings are no longer those of the checkpoint."""
     before = checkpoint.values.get("settings") or status.settings_before or now
-    changes = [name for name in (*_PLANT, *_OTHERS) if _differs(name, before, now)]
+    changes = [
+        name for name in (*_PLANT, "reset_options", *_JUDGING) if _differs(name, before, now)
+    ]
     chunks, keep = checkpoint.chunks, status.keep_replay
     meant = [name for name in changes if _is_meant(name, before, now) and not status.after_failure]
     if not changes and chunks and keep is False:
@@ -113,6 +115,8 @@ def _was_passed(name: str, before: Settings, now: Settings) -> bool:
 def _entries(name: str, settings: Settings) -> list[Settings]:
     """An option as a list of entries like those of code."""
     value = settings.get(name, OPTIONS[name].default)
+    if name == "eval_every":  # Whether there is one decides what "best" means; how often does not.
+        value = bool(value)
     if isinstance(value, list):
         return value
     return [] if value is None else [value if isinstance(value, dict) else {"name": value}]

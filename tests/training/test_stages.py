@@ -66,6 +66,15 @@ def test_a_repair_loses_nothing(tmp_path):
     assert weights(run.policy("best", stage=0)) == best
 
 
+@pytest.mark.parametrize(("first", "then"), [(128, None), (None, 128)])
+def test_turning_evaluation_off_or_on_loses_no_best_policy(tmp_path, first, then):
+    run = train(tmp_path, Wage, steps=256, **OPTIONS | {"eval_every": first})
+    best = weights(run.policy("best"))
+    run.resume(512, eval_every=then, show=False)
+    assert weights(run.policy("best", stage=0)) == best != weights(run.policy("best"))
+    assert run.stages.changes.tolist() == ["", "eval_every"]
+
+
 def outcome(first, options, **status):
     checkpoint = Checkpoint(1, {"settings": first[1]}, {}, [{"first": 0, "stop": 9}])
     stage = new_stage(checkpoint, resumed_config(first[0], options).to_json(), Status(**status))
@@ -94,6 +103,8 @@ def begun(env):
         ({"wrappers": lambda env: env}, {}, ("wrappers", "dropped")),
         ({"reset_options": {"far": 1}}, {}, ("reset_options", "kept")),
         ({"eval_env_kwargs": {"pay": 2}}, {}, ("eval_env_kwargs", "kept")),
+        ({"eval_every": 18}, {}, None),
+        ({"eval_every": None}, {}, ("eval_every", "kept")),
         ({"best_by": "length"}, {}, ("best_by", "kept")),
     ],
 )
