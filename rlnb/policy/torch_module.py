@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rlnb.policy.actions import Mixed, Ranges, groups
 from rlnb.policy.encoders import restore
 from rlnb.policy.exploration import Gaussian
+from rlnb.policy.layers import NORM_EPSILON, Layer
 from rlnb.policy.observations import Part
 from rlnb.policy.spec import PolicySpec
 from rlnb.policy.torch_layers import from_layers
@@ -29,7 +30,7 @@ class TorchPolicy(nn.Module):
         self.squashes = not isinstance(policy.head, Gaussian)
         encoder = policy.encoder
         self.encoder = restore(self.layout, encoder.factory, encoder.weights) if encoder else None
-        self.layers = from_layers(policy.layers)
+        self.layers = nn.Sequential(*map(_standard, policy.layers))
         self.scales = policy.scaling is not None
         for source in (policy.scaling, self.actions):
             for name, value in vars(source).items() if source else ():
@@ -63,6 +64,16 @@ class TorchPolicy(nn.Module):
         traced.policy = torch.jit.trace(self, (example,))  # type: ignore[no-untyped-call]
         return traced
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
+        """A layer may also come as one matrix, as `torch_layers.py` has it."""
+        for name, layer in self.layers.named_children():
+            path = f"{prefix}layers.{name}."
+            if isinstance(layer, nn.Linear | nn.LayerNorm) and path + "matrix" in state:
+                matrix = state.pop(path + "matrix")
+                weights = matrix[:, 0] if isinstance(layer, nn.LayerNorm) else matrix[:, :-1]
+                state |= {path + "weight": weights, path + "bias": matrix[:, -1]}
+        super()._load_from_state_dict(state, prefix, *more)
+
     def _legal(self, outputs: Tensor) -> Tensor:
         if not isinstance(self.actions, Ranges):
             choices = [outputs[:, group].argmax(dim=1) for group in groups(self.actions.counts)]
@@ -71,6 +82,21 @@ class TorchPolicy(nn.Module):
         means = outputs[:, : self.actions.size]
         values = centre + radius * (means.tanh() if self.squashes else means)
         return (values if self.actions.dtype.kind == "f" else values.round()).clamp(low, high)
+
+
+def _standard(layer: Layer) -> nn.Module:
+    """Torch's own kind of layer, whose `weight` and `bias` other tools and state dicts name."""
+    kind, weights, biases = layer
+    module: nn.Module
+    if kind == "layer_norm":
+        module, weights = nn.LayerNorm(len(biases), NORM_EPSILON), weights.ravel()
+    elif kind == "linear":  # On "meta" it draws no random numbers.
+        module = nn.Linear(len(weights), len(biases), device="meta")
+    else:
+        return from_layers([layer])[0]
+    module.weight = nn.Parameter(torch.tensor(weights.T.copy()))
+    module.bias = nn.Parameter(torch.tensor(biases))
+    return module
 
 
 def _example(part: Part, precision: torch.dtype) -> Tensor:

@@ -9,6 +9,7 @@ from support.tasks import Walk
 
 import rlnb
 from rlnb.policy import file as policy_file
+from rlnb.policy.torch_layers import from_layers
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,20 @@ def test_the_torch_module_can_be_differentiated(policy):
     policy.to_torch()(observation).sum().backward()
     slope = (policy([0.6, 0.8, 0.51]) - policy([0.6, 0.8, 0.49])) / 0.02
     assert observation.grad[0, 2].item() == pytest.approx(slope.item(), rel=0.02)
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_the_torch_module_has_torchs_own_layers_and_loads_either_state_dict(layer_norm):
+    agent = rlnb.PPO(n_steps=32, hidden=(8,), layer_norm=layer_norm)
+    source, other = (Serial("Pendulum-v1", agent, seed=seed).train(1) for seed in (0, 1))
+    seen, saved = torch.tensor([[0.6, 0.8, 0.5]]), source.to_torch().state_dict()
+    last, buffers = 2 + layer_norm, dict(source.to_torch().named_buffers())
+    names = {f"layers.{i}.{name}" for i in (0, layer_norm * 1, last) for name in ("weight", "bias")}
+    assert saved.keys() == names | buffers.keys()  # as in release 1.0
+    as_matrices = from_layers(source.spec.layers).state_dict(prefix="layers.") | buffers
+    for state in (saved, as_matrices):
+        (module := other.to_torch()).load_state_dict(state)
+        assert module(seen).item() == pytest.approx(source(seen[0].numpy()).item(), rel=1e-4)
 
 
 def test_evaluate_repeats_and_has_the_columns_of_episodes(policy):
