@@ -70,7 +70,8 @@ def first_reached(run: RunData, rule: When) -> tuple[float, float]:
     """The steps and the seconds after which a rule first held; infinite if it never did."""
     (steps, values), (seconds, _) = (seeds.values_of(run, rule.name, x) for x in ("steps", "time"))
     # As with a run's own rules, neither an earlier stage counts nor what a teacher played.
-    if since := max(run.task_began, run.status.taught_until * (rule.name in run.episodes.columns)):
+    taught = run.status.taught_until * (rule.name in run.episodes.columns)
+    if since := max(run.task_began(rule.name), taught):
         steps, values, seconds = (array[steps > since] for array in (steps, values, seconds))
     if is_of_evaluation(rule.name):  # whose value is the mean of the episodes at one step
         steps, firsts, counts = np.unique(steps, return_index=True, return_counts=True)

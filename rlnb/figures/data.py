@@ -180,9 +180,9 @@ class RunData:
         """Whether a resume has changed the task, other than to repair it."""
         return not self.stages.cells("repair").all()
 
-    @property
-    def task_began(self) -> int:
-        return task_began(self._store.tables)
+    def task_began(self, name: str) -> int:
+        """The step after which the values of this name compare."""
+        return task_began(self._store.tables, is_of_evaluation(name))
 
     def stage_starts(self, axis: XAxis) -> Floats:
         """Where each stage after the first begins on the x axis."""

@@ -228,7 +228,11 @@ def read_table(directory: Path, table: str) -> list[Row]:
     return [row for block in reader.blocks() for row in block]
 
 
-def task_began(directory: Path) -> int:
-    """The step of the last stage that was no repair, or 0. Earlier rewards do not compare."""
-    stages = read_table(directory, "stages")
-    return int(max((row["step"] for row in stages if not row["repair"]), default=0))
+def task_began(directory: Path, of_evaluation: bool = False) -> int:
+    """The step of the last stage with another task, or 0. Earlier rewards do not compare."""
+    harmless = {"best_by", "eval_every"}
+    if not of_evaluation:
+        harmless |= {"eval_env", "eval_env_kwargs", "eval_deterministic"}
+    stages = (row for row in read_table(directory, "stages") if not row["repair"])
+    steps = (row["step"] for row in stages if {*row.get("changes", "").split(", ")} - harmless)
+    return int(max(steps, default=0))

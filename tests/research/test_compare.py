@@ -186,6 +186,16 @@ def test_the_time_to_a_score_counts_neither_a_teacher_nor_an_earlier_stage(tmp_p
     assert rlnb.compare(groups).time_to(1).steps.tolist() == [500, 700, 200]
 
 
+def test_a_stage_that_only_judges_anew_keeps_the_earlier_episodes(tmp_path):
+    changes = ["best_by", "eval_every, eval_env", "reset_options, best_by"]
+    groups = {}
+    for number, names in enumerate(changes):
+        run = WrittenRun(tmp_path / str(number))
+        run.tables.add("stages", {"step": 500, "changes": names, "repair": False})
+        groups[number] = [run.episodes(100, reward=lambda n: 1).end()]
+    assert rlnb.compare(groups).time_to(1).steps.tolist() == [200, 200, 700]
+
+
 def test_a_recording_without_steps_has_a_time_but_no_steps_to_a_score(tmp_path):
     with rlnb.record(tmp_path, show=False) as log:
         for _ in range(30):
