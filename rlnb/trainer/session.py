@@ -41,6 +41,10 @@ from rlnb.worker.supervisor import Link, Supervised
 from rlnb.worker.teacher import start_mismatch
 
 _LAUNCH_SECONDS = 1.0
+_OTHER_SPACES = (
+    "A resume cannot change the spaces or their limits. Give the environment those that it had, "
+    "or take the policy into a new run with rlnb.train(..., start_from=run)."
+)
 
 # What a cluster adds to a session. It yields the import paths of the shipped code, and how to start
 # a worker on the cluster (None for this machine).
@@ -134,7 +138,7 @@ class _Session:
         for warning in hello.warnings:
             self._warn(warning)
         spaces = saved.get("spaces", found)
-        check_same_spaces(spaces, found, "the checkpoint", "the environment")
+        check_same_spaces(spaces, found, "the checkpoint", "the environment", _OTHER_SPACES)
         learner = self._learner(spaces, hello.labels, is_new=not saved)
         self._compare_labels(hello, is_new=not saved)
         episodes = EpisodeLog(self._folder, tables, status, config)

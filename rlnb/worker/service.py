@@ -280,7 +280,7 @@ def _common_spaces(players: list[GuardedEnv]) -> Spaces:
     return first
 
 
-def check_same_spaces(ours: Spaces, theirs: Spaces, we: str, they: str) -> None:
+def check_same_spaces(ours: Spaces, theirs: Spaces, we: str, they: str, advice: str = "") -> None:
     """Precision may differ: a plant observes in float64, but did in float32 in release 1.0."""
     for name in ours:
         if found := difference(in_float32(ours[name]), in_float32(theirs[name]), name):
@@ -289,8 +289,9 @@ def check_same_spaces(ours: Spaces, theirs: Spaces, we: str, they: str) -> None:
                 Failure(
                     "environment",
                     f"{field} is {a} for {we}, but {b} for {they}.",
-                    "Every copy must have the same spaces for the whole run. Look for spaces that "
-                    "depend on chance, on the machine, or on a file that has changed.",
+                    advice
+                    or "Every copy must have the same spaces for the whole run. Look for spaces "
+                    "that depend on chance, on the machine, or on a file that has changed.",
                     field=field,
                 )
             )

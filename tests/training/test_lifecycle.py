@@ -234,7 +234,7 @@ def test_with_every_checkpoint_damaged_nothing_is_lost(moved):
 def test_a_resume_refuses_other_spaces_and_takes_no_row(moved):
     episodes = moved.episodes
     (moved.folder / "checkpoints" / "2.json").unlink()  # so that rows lie past the checkpoint
-    with pytest.raises(rlnb.TrainingError, match="for the checkpoint, but"):
+    with pytest.raises(rlnb.TrainingError, match=r"(?s)for the checkpoint, but.*start_from=run"):
         moved.resume(700, env="Pendulum-v1", env_kwargs={}, show=False)
     assert moved.steps == 640
     assert moved.episodes.equals(episodes)
