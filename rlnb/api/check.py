@@ -171,6 +171,7 @@ def _findings(
             findings = ask(worker, "inspect", trial)
             yield from findings
             if trial is random_actions and any(finding.failure for finding in findings):
+                yield from ask(worker, "inspect", integration)  # It may know the cause.
                 return  # The other trials would find the same failure.
     except Failed as failed:
         yield Finding("problem", doing, failed.failure)

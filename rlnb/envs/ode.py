@@ -260,3 +260,26 @@ def next_state_twice(env: ODEEnv, action: Any) -> tuple[Array, Array, Array] | N
         if env._solver == "RK4":
             return env.state, env._fixed_steps(slope), env._fixed_steps(slope, finer=8)
     return None
+
+
+def unstable_rate(env: ODEEnv, action: Any) -> float:
+    """The size of the plant's fastest eigenvalue here for which RK4 is unstable, or else 0."""
+    if env._solver != "RK4":
+        return 0.0
+    slope = partial(env._slope, env.t, action=env._legal(action))
+    state, h = env.state, env.sample_time / env._substeps
+
+    def rate(share: float) -> float:
+        nudges, usual = share * (np.abs(state) + 1e-3), slope(state)
+        jacobian = np.array([slope(state + nudge) - usual for nudge in np.diag(nudges)]).T / nudges
+        z = h * np.linalg.eigvals(jacobian)
+        growth = np.abs(1 + z + z**2 / 2 + z**3 / 6 + z**4 / 24)
+        # Within 2.6 RK4 is stable for every mode that decays, and follows those that grow.
+        unstable = (np.abs(z) > 2.6) & (growth > np.maximum(1, np.exp(z.real)))
+        return float(np.abs(z[unstable]).max(initial=0) / h)
+
+    with suppress(Exception), np.errstate(all="ignore"):  # A nudge may leave the model's range.
+        # At a jump in the dynamics, the Jacobian depends on the nudge and means nothing.
+        if (found := rate(1e-6)) and abs(rate(1e-4) - found) < 0.1 * found:
+            return found
+    return 0.0

@@ -1,6 +1,9 @@
 """Trials of `rlnb.check` on whether the task can be learned as it is meant."""
 
+import math
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice, repeat
 from statistics import fmean
 from typing import Any
@@ -9,7 +12,7 @@ import numpy as np
 
 from rlnb._util.wording import listing
 from rlnb.envs.labels import labels_of, named_values_of
-from rlnb.envs.ode import ODEEnv, next_state_twice
+from rlnb.envs.ode import ODEEnv, next_state_twice, unstable_rate
 from rlnb.worker import quitting
 from rlnb.worker.guarded_env import GuardedEnv
 from rlnb.worker.inspection import SECONDS, Finding, Play, extremes, random_legal
@@ -89,10 +92,40 @@ def _varied(space: Any, element: Any) -> Iterator[Any]:
 
 
 def integration(players: list[GuardedEnv]) -> list[Finding]:
-    """RK4 can be stable at a step that is far too long, and then it is wrong without a sign."""
+    """Whether an ODEEnv's fixed step suits its plant."""
     player, plant = players[0], getattr(players[0].env, "unwrapped", None)
     if not isinstance(plant, ODEEnv):
         return []
+    found = _instability(player, plant) + _inaccuracy(player, plant)
+    return [finding for finding in found if finding.level == "problem"][:1] or found[:1]
+
+
+def _instability(player: GuardedEnv, plant: ODEEnv) -> list[Finding]:
+    """Finer steps cannot show this: they may blow up too, and `terminate` hides the growth."""
+    own, row = random_legal(plant.action_space, 1), player.layout.empty()
+    rates, ended, is_fatal, deadline = [], True, False, time.perf_counter() + SECONDS / 2
+    with suppress(Exception, SystemExit):  # `random_actions` reports failures.
+        for step, action in enumerate(islice(random_legal(player.env.action_space), 300)):
+            if ended:
+                player.reset(step, row)
+            rates.append(unstable_rate(plant, next(own)))
+            _, terminated, ended = player.step(action, row)
+            is_fatal |= terminated and rates[-1] > 0
+            if time.perf_counter() > deadline:
+                break
+    if not (count := np.count_nonzero(rates)):
+        return []
+    text = (
+        f"RK4 is unstable at this step size in {count} of {len(rates)} states tried: the plant has "
+        f"a time scale of {1 / max(rates):.3g} s, so errors grow from step to step. Use "
+        f'substeps={math.ceil(max(rates) * plant.sample_time)} or more, or solver="LSODA".'
+    )
+    # A plant that is stiff only in passing, as with friction at rest, may come to little harm.
+    return [Finding("problem" if is_fatal or count > len(rates) / 4 else "warning", text)]
+
+
+def _inaccuracy(player: GuardedEnv, plant: ODEEnv) -> list[Finding]:
+    """RK4 can be stable at a step that is far too long, and then it is wrong without a sign."""
     samples, own = [], random_legal(plant.action_space, 1)
 
     def actions() -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """`rlnb.check`, in a real worker."""
 
+import re
 import threading
 from functools import partial
 
@@ -154,6 +155,47 @@ def test_rk4_is_right_with_short_steps_and_across_a_jump():
     assert not found_by(integration, plant(lambda t, x, u: [(u[0] - x[0]) / 0.09], substeps=20))
     assert not found_by(integration, plant(lambda t, x, u: [u[0] - 0.02 * np.sign(x[0])]))
     assert not found_by(integration, rlnb.envs.HeatedTank())
+
+
+def leaves_range(t, x, u):
+    return abs(x[-1]) > 5
+
+
+def levels_of_integration(env):
+    return [each.level for each in integration([GuardedEnv(env, Layout(env.observation_space))])]
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "start"),
+    [
+        (lambda t, x, u: [(u[0] - x[0]) / 0.02], [0]),
+        (lambda t, x, u: [(u[0] - x[0]) / 20, (x[0] - x[1]) / 0.0895], [0, 0]),
+        (lambda t, x, u: [900 * (u[0] - x[1]), x[0]], [0, 0]),
+        (lambda t, x, u: [(u[0] - x[0]) / (1 if t < 45 else 0.05)], [0]),
+    ],
+    ids=["every step terminates", "barely", "undamped", "late in the episode"],
+)
+def test_an_unstable_rk4_is_a_problem_and_the_advice_mends_it(dynamics, start):
+    stiff = partial(plant, dynamics, initial_state=start)
+    assert levels_of_integration(stiff(terminate=leaves_range)) == ["problem"]
+    (text,) = found_by(integration, stiff(terminate=leaves_range))
+    substeps = int(re.search(r"RK4 is unstable.*substeps=(\d+)", text)[1])
+    assert not found_by(integration, stiff(substeps=2 * substeps))
+    assert "problem" not in levels_of_integration(stiff(substeps=substeps))
+
+
+def test_rk4_is_not_blamed_for_an_unstable_plant_or_much_for_a_stiff_moment():
+    assert not found_by(integration, plant(lambda t, x, u: x + u, terminate=leaves_range))
+    assert not found_by(integration, plant(lambda t, x, u: 1 + u / 2 - np.sqrt(abs(x))))
+    sticky = plant(lambda t, x, u: 2 + u - x - 0.02 * np.tanh(x / 1e-3))
+    assert levels_of_integration(sticky) == ["warning"]
+
+
+def test_a_blow_up_is_traced_to_rk4():
+    failed, cause = rlnb.check(plant(lambda t, x, u: [(u[0] - x[0]) / 0.01])).problems
+    assert "blew up" in failed
+    assert "RK4 is unstable" in cause
+    assert "time scale of 0.01 s" in cause
 
 
 def test_the_buffer_has_room_for_the_memorys_state():
