@@ -13,6 +13,7 @@ from rlnb._util.warn import warn
 from rlnb._util.wording import listing
 from rlnb.algorithms.settings import own_names
 from rlnb.config.algorithm import AlgorithmConfig
+from rlnb.config.start import is_controller
 from rlnb.experiments.grouping import DEFAULT, Group, Settings, code_entries, traits
 from rlnb.experiments.manifest import Manifest, code_of, is_varied
 from rlnb.experiments.scan import read_settings, run_folders
@@ -122,7 +123,10 @@ class SweepFolder:
                         f"The trials in {self._root} are older than rlnb's record of code, and are "
                         "taken to have this call's. If you have edited it, choose a new folder."
                     )
-            elif not self._same_code and RunFolder(self._root / name).status().state != "failed":
+            elif not self._same_code and (
+                RunFolder(self._root / name).status().state != "failed"
+                or _keeps_another_start(settings, point)
+            ):
                 continue
             had, has = code_of(settings), code_of(point.settings)
             self._adopted[name] = {"stem": point.stem, "had": had, "has": has}
@@ -165,7 +169,10 @@ class SweepFolder:
             changes(self._runs[name], point.settings)
             for name, point in self._claimed.items()
             if code_of(self._runs[name]) not in (None, code_of(point.settings))
-            and RunFolder(self._root / name).written_status().state == "finished"
+            and (
+                RunFolder(self._root / name).written_status().state == "finished"
+                or _keeps_another_start(self._runs[name], point)
+            )
         ]
         total = f"{len(kept)} of the runs"
         return [f"{total} had other code ({how}), and count by same_code=True." for how in kept[:1]]
@@ -194,6 +201,12 @@ def _algorithm_of(settings: Settings) -> AlgorithmConfig:
         for key, value in settings["algorithm"].items()
     }
     return AlgorithmConfig.read(entry, Path())
+
+
+def _keeps_another_start(settings: Settings, point: Point) -> bool:
+    """A resume can take a mended controller, but no other data, policy or run to start from."""
+    had, has = ((code_of(each) or {}).get("start_from") for each in (settings, point.settings))
+    return had != has and not is_controller(point.arguments.get("start_from"))
 
 
 def _has_named_settings(settings: Settings, point: Point) -> bool:

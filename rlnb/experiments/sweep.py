@@ -44,7 +44,8 @@ def sweep(
             Settings of the algorithm that you do not name then stay as its trials have them.
         show: False for silence, or the names of the statistics to draw.
         same_code: Keep the folder's trials although your code has changed since they ran.
-            Otherwise they run afresh, but for failed ones, which go on with the mended code.
+            Otherwise they run afresh, but for failed ones, which go on with the mended code
+            unless what they `start_from` is other data or another policy.
         **options: `train`'s, for every trial. `workers` is 1 unless you say otherwise.
     """
     statistics, listed = _check_show(show), check_seeds(seeds)

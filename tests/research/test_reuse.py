@@ -4,13 +4,17 @@ import cProfile
 import json
 import pstats
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
+import pandas as pd
 import pytest
 from support.written_runs import WrittenRun
 
 import rlnb
 from rlnb.experiments import runner, sweep
+from rlnb.experiments.reuse import SweepFolder
+from rlnb.experiments.trials import points
 
 
 @pytest.fixture(autouse=True)
@@ -119,6 +123,38 @@ def test_a_file_that_is_edited_in_mid_sweep_splits_the_result(tmp_path, monkeypa
     monkeypatch.setattr(runner, "_begin", edit_and_begin)
     result = run(__import__("reuse_plant").make, seeds=2)
     assert result.table().seeds.to_dict() == {"make(make #1)": 1, "make(make #2)": 1}
+
+
+def logged(action):
+    return rlnb.Dataset.from_table(pd.DataFrame({"x": range(9), "u": action}), "x", "u")
+
+
+def teacher(action):
+    return lambda observation: action
+
+
+@pytest.mark.parametrize(
+    ("source", "edit", "same_code", "goes_on"),
+    [
+        (logged, 1, False, False),
+        (logged, 1, True, True),
+        (logged, 0, False, True),
+        (teacher, 1, False, True),
+    ],
+)
+def test_a_failed_trial_runs_afresh_for_other_data_to_start_from(source, edit, same_code, goes_on):
+    def place(prize, start, same_code=False):
+        plan = points(slot(prize), "ppo", None, {"start_from": start})
+        (trial,), manifest = SweepFolder(Path("sweep").resolve(), same_code).place(plan, [0])
+        return trial, manifest.remarks
+
+    first, _ = place(1, source(0))
+    WrittenRun(first.folder, first.point.settings, seed=0).end("failed")
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        second, remarks = place(2, source(edit), same_code)
+    assert (second.folder == first.folder) == goes_on
+    assert any("start_from" in str(each.message) for each in warned) != goes_on
+    assert any("start_from" in remark for remark in remarks) == same_code
 
 
 def test_a_damaged_trial_runs_afresh(started, tmp_path):
