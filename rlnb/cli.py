@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import rlnb
+from rlnb._legacy.flags import spelled_out
 from rlnb._util.arguments import choice, literal
 from rlnb._util.wording import listing
 from rlnb.analysis.health.report import MOST_SHOWN
@@ -27,7 +28,7 @@ EXIT_CODES = """exit codes:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parser().parse_args(spelled_out(sys.argv[1:] if argv is None else argv))
     sys.path.insert(0, os.getcwd())  # as `python` does, so that the user's modules import
     try:
         return int(arguments.action(arguments))

@@ -22,6 +22,7 @@ from support.released import plain_values, probes
 from support.runs import assert_tables_go_forward
 
 import rlnb
+from rlnb import cli
 from rlnb.cli import main
 
 HERE = Path(__file__).parent
@@ -288,3 +289,25 @@ def test_no_released_flag_is_lost(command, released, capsys):
     for flag in released["with_a_value"]:
         assert re.search(rf"\s{flag}(, --\S+)? [A-Z{{]", text), flag
     assert usage.endswith(released["positional"])
+
+
+@pytest.mark.parametrize("command", ["train", "resume", "plot"])
+def test_a_released_abbreviation_means_what_it_did(command, monkeypatch):
+    released, parsed = json.loads((HERE / "flags-1.0.json").read_text())[command], []
+
+    def keep(arguments):
+        return parsed.append(arguments) or 0
+
+    keep.__name__ = f"_{command}"
+    monkeypatch.setattr(cli, keep.__name__, keep)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    flags = ["--help", *released["switches"], *released["with_a_value"]]
+    for flag in flags[1:]:
+        for short in (flag[:end] for end in range(3, len(flag))):
+            if sum(other.startswith(short) for other in flags) == 1:
+                for value in ("",) if flag in released["switches"] else (" 1", "=1"):
+                    for name in (flag, short):
+                        main(f"{command} somewhere {name}{value}".split())
+                    assert parsed.pop() == parsed.pop(), short
+    main([command, "--", "--w"])
+    assert "--w" in vars(parsed.pop()).values()
