@@ -36,6 +36,13 @@ MOVED: dict[str, tuple[str, ...]] = {
     "worker.building": ("worker.env_factory",),
     "worker.callbacks": ("stats.callbacks",),
 }
+# Classes that an old module's pickles name in a module that has stayed: where, then, and now.
+_RENAMED = {
+    "comparing": (
+        ("figures.seeds", "Library", "RunCache"),
+        ("figures.series", "Growing", "GrowingArray"),
+    ),
+}
 
 
 class _Finder:
@@ -55,6 +62,9 @@ class _Finder:
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
         homes = [import_module(f"rlnb.{home}") for home in module.__spec__.loader_state]
+        for place, old, new in _RENAMED.get(module.__name__[5:], ()):
+            owner = import_module(f"rlnb.{place}")
+            setattr(owner, old, getattr(owner, new))
 
         def look_up(name: str) -> Any:
             for home in homes:

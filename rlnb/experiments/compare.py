@@ -41,6 +41,13 @@ class Comparison:
         self._cache = seeds.RunCache()
         self._opened: dict[Path, Run] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Comparison, (self._groups, self._known_remarks)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases also pickled what they had read, in their own form."""
+        vars(self).update(vars(Comparison(state["_groups"], state.get("_known_remarks", ()))))
+
     @property
     def runs(self) -> list[Run]:
         """Every run, group by group, the failed ones too."""

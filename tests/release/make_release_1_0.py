@@ -244,6 +244,21 @@ def main(target):
     unit.unlink()
     for settings in Path().rglob("settings.json"):
         forget_this_machine(settings.parent)
+    write_comparison(Path("pickles", "comparison.pickle"))
+
+
+def write_comparison(file):
+    """One that has been drawn, and so holds what it has read."""
+    import rlnb
+
+    class WithRelativePaths(pickle.Pickler):
+        def reducer_override(self, thing):
+            return (Path, (os.path.relpath(thing),)) if isinstance(thing, Path) else NotImplemented
+
+    comparison = rlnb.compare("sweep")
+    comparison.plot()
+    with file.open("wb") as stream:
+        WithRelativePaths(stream).dump(comparison)
 
 
 def forget_this_machine(folder):

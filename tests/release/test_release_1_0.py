@@ -214,6 +214,16 @@ def test_pickled_results_load():
 
 
 @same_python
+def test_a_pickled_comparison_loads():
+    shutil.copytree(FILES / "sweep", "sweep")
+    old = unpickled("comparison")
+    for comparison in (old, pickle.loads(pickle.dumps(old))):
+        assert repr(comparison) == repr(rlnb.compare("sweep"))
+        assert comparison.table()["mean"].round(2).to_dict() == {1e-3: -39.42, 3e-3: -39.31}
+        assert comparison.plot().axes[0].has_data()
+
+
+@same_python
 @pytest.mark.parametrize(
     ("env", "name"), [("ode", "sac-defaults"), ("fmu", "td3-fmu"), ("maze", "a2c-maze")]
 )
