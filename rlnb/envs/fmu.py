@@ -131,9 +131,9 @@ class FMUEnv(Plant[Outputs]):
             warnings.warn(f"{misfit} Otherwise its outputs may lag, or a step fail.", stacklevel=2)
         self._check_signals(())
         ports = [*self._inputs, *self._outputs, *self._driven()]
-        all_units = {port.name: port.unit for port in ports if port.unit} | dict(units or {})
+        declared = {port.name: port.unit for port in ports if port.unit}
         states, actions = _element_names(self._outputs), _element_names(self._inputs)
-        self._set_names(states, actions, observation_names, all_units)
+        self._set_names(states, None, observation_names, units, declared, actions)
 
     def close(self) -> None:
         """Free the unit and remove its unpacked files. A later `reset()` loads it again."""
@@ -178,7 +178,7 @@ class FMUEnv(Plant[Outputs]):
         chosen = self._draw(self.np_random) | self._encode_start({} if given is None else given)
         # The unit starts with the action that the hooks are told of.
         values = self._split(self._held) | chosen | self._signal_inputs()
-        self._previous = self._held = np.concatenate(
+        self._held_before = self._held = np.concatenate(
             [values[v.name] for v in self._inputs], dtype=float
         )
         try:

@@ -128,7 +128,7 @@ class ODEEnv(Plant[Array]):
             delay=delay,
         )
         self._check_signals(())
-        self._set_names(self._keys, action_names, observation_names, units or {})
+        self._set_names(self._keys, action_names, observation_names, units)
 
     def _draw(self, rng: np.random.Generator) -> Array:
         given = self._initial_state

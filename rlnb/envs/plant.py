@@ -125,27 +125,35 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
         states: Sequence[str],
         actions: Sequence[str] | None,
         observations: Sequence[str] | None,
-        units: Mapping[str, str],
+        units: Mapping[str, str] | None,
+        declared_units: Mapping[str, str] | None = None,
+        declared_actions: Sequence[str] | None = None,
     ) -> None:
-        """Set the attributes that `labels_of` reads."""
-        self.action_names = names_for("action", actions, self._held.size)
-        pending = pending_names(self.action_names, self.delay)
+        """Set the attributes that `labels_of` reads. What a model declares is the default."""
+        given = {"action_names": actions, "observation_names": observations, "units": units}
+        actions = names_for("action", declared_actions or actions, self._held.size)
+        pending = pending_names(actions, self.delay)
         if observations is None and self._observe is None:
             observations = states
         seen = names_for("observation", observations, self._size - self.delay * self._held.size)
-        self.observation_names = [*seen, *pending]
-        known = [*self.named_values(), *states, *self.action_names, *seen]
+        named_values = self.named_values if callable(self.named_values) else dict
+        known = [*named_values(), *states, *actions, *seen]
         known += [name.partition("[")[0] for name in known]
-        for name in units:
+        labels = Labels(units=dict(declared_units or {}) | dict(units or {}))
+        for name in labels.units:
             if name not in known:
                 raise ValueError(
                     f"units names {name!r}, which is no state, action, observation or signal. "
                     + suggest(name, known)
                 )
-        labels = Labels(units=dict(units))
-        self.units = labels.units | {
+        units = labels.units | {
             name: unit for name, action in pending.items() if (unit := labels.unit(action))
         }
+        for name, value in zip(given, (actions, [*seen, *pending], units), strict=True):
+            # A subclass that was written for release 1.0 may use the name for something else.
+            is_taken = inspect.getattr_static(self, name) is not getattr(Plant, name)
+            if given[name] is not None or not is_taken:
+                setattr(self, name, value)
 
     @abstractmethod
     def _start(self, given: Any) -> None:
@@ -209,7 +217,7 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
         if not self._running:
             raise gym.error.ResetNeeded("Call reset() before step().")
         self._pending.append(self._legal(action))
-        self._previous, self._held = self._held, self._pending.popleft()
+        self._held_before, self._held = self._held, self._pending.popleft()
         self._running = False  # A plant that fails half-way through a sample cannot go on.
         ended = self._advance(self._held)
         self._running = True
@@ -222,7 +230,7 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
     def _rewind(self) -> None:
         self._running = False
         self._steps = 0
-        self._previous = self._held = self._idle()
+        self._held_before = self._held = self._idle()
         self._pending = deque([self._held] * self.delay)
 
     def _idle(self) -> Array:
@@ -255,7 +263,7 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
         if "rng" in wanted:
             extras["rng"] = rng or self.np_random
         if "previous_action" in wanted:
-            extras["previous_action"] = self._previous.copy()
+            extras["previous_action"] = self._held_before.copy()
         return hook(self.t, copy(self.state), self._held.copy(), **extras)
 
     def _check_size(self, what: str, values: Array) -> None:

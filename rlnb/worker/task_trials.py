@@ -144,7 +144,7 @@ def _inaccuracy(player: GuardedEnv, plant: ODEEnv) -> list[Finding]:
     if (error := typical.max()) < 0.01:
         return []
     at = errors[:, (state := int(typical.argmax()))].argmax()
-    name = list(plant.named_values())[state]
+    name = list(ODEEnv.named_values(plant))[state]
     text = (
         f"RK4 is wrong at this step size: after one sample of {plant.sample_time:g} s it gives "
         f"{name} = {coarse[at, state]:.4g}, where finer steps give {fine[at, state]:.4g}. Raise "

@@ -378,6 +378,14 @@ def test_the_unit_starts_with_the_action_that_the_hooks_are_told_of(unit, start_
     assert observation[0] == info["told"] == expected
 
 
+def test_a_subclass_keeps_its_own_units_and_names(unit):
+    class Mine(FMUEnv):
+        units, action_names = "SI", ("push",)
+
+    env = Mine(unit(), sample_time=1, reward=lambda t, state, action: 0)
+    assert (env.units, env.action_names) == ("SI", ("push",))
+
+
 def test_a_small_change_of_a_large_output_is_observed(unit):
     with cart_env(unit(), start_values={"position0": 1e7 + 0.25}) as env:
         assert env.reset()[0].tolist()[0] == 1e7 + 0.25

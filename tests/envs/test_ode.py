@@ -317,3 +317,25 @@ def test_any_environment_may_have_labels_and_unfit_ones_are_passed_over():
     attributes = {"action_choices": [-10, 10], "action_names": ["force"], "sample_time": 0.02}
     vars(env.unwrapped).update(attributes, units=64, observation_names=["too", "few"])
     assert labels_of(env) == Labels(0.02, (), ("force",), ((-10,), (10,)))
+
+
+@pytest.mark.parametrize("way", ["instance", "class", "property"])
+@pytest.mark.parametrize("name", ["units", "action_names", "observation_names", "named_values"])
+def test_a_subclass_keeps_its_own_attribute_of_a_labels_name(name, way):
+    members = {"class": {name: 3}, "property": {name: property(lambda self: 3)}}.get(way, {})
+    env = ODEEnv.__new__(type("Mine", (ODEEnv,), members))
+    if way == "instance":
+        setattr(env, name, 3)
+    env.__init__(lag, initial_state=1, action_limits=(0, 1), sample_time=1, reward=lag, delay=1)
+    states(env, [0])
+    assert getattr(env, name) == 3
+    assert labels_of(env).sample_time == 1
+
+
+def test_a_subclass_keeps_its_previous_value_but_not_a_label_that_it_passes():
+    class Mine(ODEEnv):
+        units, _previous = "SI", 3
+
+    given = {"initial_state": 1, "action_limits": (0, 1), "units": {"state_0": "m"}}
+    states(env := Mine(lag, sample_time=1, reward=lag, **given), [0])
+    assert (env.units, env._previous) == ({"state_0": "m"}, 3)
