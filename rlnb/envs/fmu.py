@@ -175,9 +175,9 @@ class FMUEnv(Plant[Outputs]):
     def _start(self, given: Any) -> None:
         if self._session is None:
             self._session = self._unpack()
-        chosen = self._draw(self.np_random) | self._encode_start({} if given is None else given)
+        chosen = self._draw(self.np_random), self._encode_start({} if given is None else given)
         # The unit starts with the action that the hooks are told of.
-        values = self._split(self._held) | chosen | self._signal_inputs()
+        values = self._model.merged(self._split(self._held), *chosen, self._signal_inputs())
         self._held_before = self._held = np.concatenate(
             [values[v.name] for v in self._inputs], dtype=float
         )

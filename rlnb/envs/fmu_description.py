@@ -107,6 +107,20 @@ class Description:
             )
         return self.variables[name]
 
+    def merged(self, *layers: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        """Values by name, of which later ones win, also under an element's name or an alias."""
+
+        def places(name: str) -> list[tuple[str, int, int]]:
+            variable = self.variables[name]
+            each = range(variable.size // len(variable.references))
+            return [(variable.kind, ref, index) for ref in variable.references for index in each]
+
+        latest: dict[tuple[str, int, int], Any] = {}
+        for layer in layers:
+            for name, values in layer.items():
+                latest.update(zip(places(name), values, strict=True))
+        return {name: [latest[at] for at in places(name)] for layer in layers for name in layer}
+
     def members(self, name: str, causality: str) -> list[str]:
         """The names in the bus `name`, or else that name alone."""
         if name in self.variables:

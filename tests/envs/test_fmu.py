@@ -378,6 +378,26 @@ def test_the_unit_starts_with_the_action_that_the_hooks_are_told_of(unit, start_
     assert observation[0] == info["told"] == expected
 
 
+@pytest.mark.parametrize(
+    ("inputs", "drawn", "option", "expected"),
+    [
+        ("push", {"push[2]": 0.5}, {}, [0, 0.5]),
+        ("push", {}, {"push[1]": 0.5}, [0.5, 0]),
+        (["push[2]", "push[1]"], {"push": [0.25, 0.5]}, {}, [0.5, 0.25]),
+        ("push", {"push[2]": 0.5}, {"push": [1, 0.75]}, [1, 0.75]),
+    ],
+)
+def test_start_values_of_an_array_and_of_its_elements_meet(
+    unit, version, inputs, drawn, option, expected
+):
+    if version == 3:
+        pytest.skip("FMI 3.0 has no variables for an array's elements")
+    options = {"inputs": inputs, "outputs": inputs, "info": lambda t, state, u: {"told": u}}
+    with cart_env(unit(rich=True), start_values=drawn, **options) as env:
+        observation, info = env.reset(options={"start_values": option})
+    assert observation.tolist() == info["told"].tolist() == expected
+
+
 def test_a_subclass_keeps_its_own_units_and_names(unit):
     class Mine(FMUEnv):
         units, action_names = "SI", ("push",)
