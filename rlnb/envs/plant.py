@@ -264,7 +264,10 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
             extras["rng"] = rng or self.np_random
         if "previous_action" in wanted:
             extras["previous_action"] = self._held_before.copy()
-        return hook(self.t, copy(self.state), self._held.copy(), **extras)
+        state: Any = copy(self.state)
+        if isinstance(state, dict):
+            state |= {key: each.copy() for key, each in state.items() if type(each) is np.ndarray}
+        return hook(self.t, state, self._held.copy(), **extras)
 
     def _check_size(self, what: str, values: Array) -> None:
         """Refuse a huge value here, where the message can name the state and the time."""

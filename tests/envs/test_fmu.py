@@ -398,6 +398,20 @@ def test_start_values_of_an_array_and_of_its_elements_meet(
     assert observation.tolist() == info["told"].tolist() == expected
 
 
+def test_a_hook_may_change_an_array_output_in_place(unit):
+    def reward(t, state, action):
+        error = state["both"]
+        error -= 100
+        return -abs(error[0])
+
+    with cart_env(
+        unit(rich=True), inputs="force", outputs=["both", "position"], reward=reward
+    ) as env:
+        env.reset(seed=0)
+        observation = env.step(0)[0]
+    assert observation[0] == observation[2]
+
+
 def test_a_subclass_keeps_its_own_units_and_names(unit):
     class Mine(FMUEnv):
         units, action_names = "SI", ("push",)
