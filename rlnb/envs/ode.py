@@ -132,7 +132,12 @@ class ODEEnv(Plant[Array]):
 
     def _draw(self, rng: np.random.Generator) -> Array:
         given = self._initial_state
-        return _finite("initial_state", given(rng) if callable(given) else given)
+        return _finite("initial_state", self._ordered(given(rng) if callable(given) else given))
+
+    def _ordered(self, state: Any) -> Any:
+        """A Series with the states' names, such as a row of a log, may have them in any order."""
+        is_named = hasattr(state, "iloc") and set(state.index) == set(self._keys)
+        return state[list(self._keys)] if is_named else state
 
     def _start(self, given: Any) -> None:
         self.state = self._draw(self.np_random)
@@ -142,7 +147,7 @@ class ODEEnv(Plant[Array]):
             for name in given.keys() - self._keys:
                 raise ValueError(f'The option "state" names {name!r}. {suggest(name, self._keys)}')
             given = [given.get(name, drawn) for name, drawn in self._named_state().items()]
-        state = _finite('The option "state"', given)
+        state = _finite('The option "state"', self._ordered(given))
         if state.size != self.state.size:
             raise ValueError(
                 f'The option "state" has {state.size} element(s), but the state has '

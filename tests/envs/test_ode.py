@@ -339,3 +339,12 @@ def test_a_subclass_keeps_its_previous_value_but_not_a_label_that_it_passes():
     given = {"initial_state": 1, "action_limits": (0, 1), "units": {"state_0": "m"}}
     states(env := Mine(lag, sample_time=1, reward=lag, **given), [0])
     assert (env.units, env._previous) == ({"state_0": "m"}, 3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_row_of_a_table_sets_the_state_by_its_labels():
+    row = pd.Series({"speed": 2, "angle": 1})
+    env = make(initial_state=lambda rng: row, state_names=["angle", "speed"])
+    assert env.reset()[0].tolist() == [1, 2]
+    assert env.reset(options={"state": 10 * row})[0].tolist() == [10, 20]
+    assert env.reset(options={"state": pd.Series([3, 4])})[0].tolist() == [3, 4]
