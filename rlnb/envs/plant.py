@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlnb._util.arguments import number, whole
+from rlnb._util.warn import warn
 from rlnb._util.wording import listing, suggest
 from rlnb.envs.arguments import LARGEST, Array, choice_rows, limit_pairs, names_for, vector
 from rlnb.envs.signals import Signals, SignalSource, checked, draw, prepare, values_at
@@ -49,7 +50,21 @@ def extras_of(name: str, function: Any, offered: Sequence[str] = EXTRAS) -> tupl
         raise TypeError(
             f"{wanted}, but it takes {signature}. After those it may take {listing(offered)}."
         ) from None
+    if _look_swapped(list(taken)):
+        warn(
+            f"{name} takes ({', '.join(taken)}), which may be in the wrong order: it is given "
+            "(t, state, action). Reorder the parameters, or rename them if they are right."
+        )
     return extras
+
+
+def _look_swapped(names: list[str]) -> bool:
+    """With one state, the order of SciPy's `odeint` gives wrong numbers and no error."""
+    first, *rest = names
+    times, states = {"t", "time"}, {"x", "y", "state"}
+    if first in states:
+        return not times.isdisjoint(rest)
+    return len(rest) == 2 and rest[0] in ("u", "action") and rest[1] in states
 
 
 class Plant(gym.Env[Observation, Any], ABC, Generic[State]):

@@ -348,3 +348,12 @@ def test_a_row_of_a_table_sets_the_state_by_its_labels():
     assert env.reset()[0].tolist() == [1, 2]
     assert env.reset(options={"state": 10 * row})[0].tolist() == [10, 20]
     assert env.reset(options={"state": pd.Series([3, 4])})[0].tolist() == [3, 4]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_hook_whose_parameters_look_swapped_gets_a_warning():
+    for swapped in (lambda x, t, u: u - x, lambda x, u, t: u - x, lambda t, u, x: u - x):
+        with pytest.warns(UserWarning, match=r"dynamics takes .* may be in the wrong order"):
+            make(swapped)
+    for sound in (lambda time, t, u: u - t, lambda _, t, q: q - t, lambda t, u, i: i - u):
+        make(sound)
