@@ -17,7 +17,15 @@ from rlnb._util.arguments import number, whole
 from rlnb._util.warn import warn
 from rlnb._util.wording import listing, suggest
 from rlnb.envs.arguments import LARGEST, Array, choice_rows, limit_pairs, names_for, vector
-from rlnb.envs.signals import Signals, SignalSource, checked, draw, prepare, values_at
+from rlnb.envs.signals import (
+    Signals,
+    SignalSource,
+    checked,
+    draw,
+    prepare,
+    values_at,
+    warn_of_idle_profiles,
+)
 from rlnb.policy.labels import Labels, pending_names
 from rlnb.policy.spaces import ABSURD
 
@@ -223,6 +231,7 @@ class Plant(gym.Env[Observation, Any], ABC, Generic[State]):
         drawn, given = draw(self._signal_source, self.np_random), options.get("signals")
         self._signals = drawn | checked({} if given is None else given)
         self._check_signals(self._signals.keys() - drawn.keys())
+        warn_of_idle_profiles(self._signals, self.t, self.t + self.max_steps * self.sample_time)
         self._start(options.get(self._start_option))
         self._running = True
         return self._observation(), self._report()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlnb._util.warn import warn
 from rlnb.envs.arguments import LARGEST, vector
 
 Signals = Mapping[str, Any]  # Each is a number, an array or a function of time.
@@ -39,6 +40,19 @@ def values_at(signals: Signals, t: float) -> dict[str, Any]:
         name: _value(name, signal(t) if callable(signal) else signal, t)
         for name, signal in signals.items()
     }
+
+
+def warn_of_idle_profiles(signals: Signals, start: float, end: float) -> None:
+    """A slice of a log keeps the log's times, and would be one constant for a whole episode."""
+    for name, signal in signals.items():
+        is_profile = isinstance(signal, partial) and signal.func is np.interp
+        times = np.asarray(signal.keywords.get("xp", ()) if is_profile else ())
+        if len(times) > 1 and (times[0] >= end or times[-1] <= start):
+            warn(
+                f"The signal {name!r} has no times within the episode, from {start:g} to {end:g} "
+                "s, and so is constant. To play it from 0 s, use "
+                "series.set_axis(series.index - series.index[0])."
+            )
 
 
 def _signal(name: str, signal: Any) -> Any:

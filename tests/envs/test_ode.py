@@ -357,3 +357,15 @@ def test_a_hook_whose_parameters_look_swapped_gets_a_warning():
             make(swapped)
     for sound in (lambda time, t, u: u - t, lambda _, t, q: q - t, lambda t, u, i: i - u):
         make(sound)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_series_that_lies_outside_the_episode_gets_a_warning():
+    log = pd.Series(np.arange(100.0))
+    env = make(signals={"load": log[19:], "constant": log[50:51]})
+    env.reset()
+    for outside in (log[20:], log.set_axis(log.index - 200)):
+        with pytest.warns(
+            UserWarning, match="'load' has no times within the episode, from 0 to 20"
+        ):
+            env.reset(options={"signals": {"load": outside}})
