@@ -137,7 +137,7 @@ class ODEEnv(Plant[Array]):
     def _ordered(self, state: Any) -> Any:
         """A Series with the states' names, such as a row of a log, may have them in any order."""
         is_named = hasattr(state, "iloc") and set(state.index) == set(self._keys)
-        return state[list(self._keys)] if is_named else state
+        return state.loc[list(self._keys)] if is_named else state
 
     def _start(self, given: Any) -> None:
         self.state = self._draw(self.np_random)
