@@ -140,11 +140,14 @@ class Trace:
             reference = number("reference", reference)
         keys, found = [], []
         for key, rows in data.episodes():
-            window, level = _window(rows, reference, start, end)
-            t, y = window.time.to_numpy(), window[name].ffill().to_numpy()
+            # An episode's last row has no action and no reward, so the ones before still hold.
+            held = {n: [*rows[n].iloc[:-1], rows[n].iloc[-2]] for n in (*data.limits, "reward")}
+            window, level = _window(rows := rows.assign(**held), reference, start, end)
+            t, y = window.time.to_numpy(), _finite(window, name)
             earlier, least_step = rows[rows.time < t[0]], 1e-12 * abs(y[0])
             if isinstance(reference, str) and earlier[reference].tolist()[-1:] == [level]:
-                least_step += band * np.ptp(earlier[name])  # What is left of an earlier step.
+                # What is left of an earlier step is no new one.
+                least_step += band * np.nan_to_num(earlier[name].max() - earlier[name].min())
             keys.append(key)
             found.append(step_info(t, y, level, band, least_step))
         if unsettled := [
@@ -169,6 +172,18 @@ class Trace:
         return self.plot()._repr_png_()  # type: ignore[attr-defined]
 
 
+def _finite(rows: pd.DataFrame, name: str) -> np.ndarray:
+    values = rows[name].to_numpy(float)
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        row = rows.iloc[bad[0]]
+        whose = f" for controller {row.controller!r}" if "controller" in row else ""
+        raise ValueError(
+            f"{name!r} is {values[bad[0]]} at time {row.time:g}{whose}, so the step cannot be "
+            "measured. Mend the environment, or give a start= and an end= that leave this out."
+        )
+    return values
+
+
 def _window(
     rows: pd.DataFrame, reference: str | float | None, start: float | None, end: float | None
 ) -> tuple[pd.DataFrame, float]:
@@ -185,7 +200,7 @@ def _window(
         )
     if not isinstance(reference, str):
         return rows, math.nan if reference is None else reference
-    levels = rows[reference].to_numpy()[:-1]  # A step at the last sample has had no effect.
+    levels = _finite(rows.iloc[:-1], reference)  # A step at the last sample has had no effect.
     steps = np.flatnonzero(np.diff(levels)) + 1
     # With `start` at a step such as t > 100, the reference changes at the second sample.
     if steps.size and (steps[-1] > 1 if start is not None else steps[-1] > len(rows) - 3):

@@ -281,6 +281,26 @@ def test_the_measures_begin_at_the_references_last_step_or_where_they_are_told()
         trace.step_info("y", start=99)
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["y", "target"])
+def test_a_gap_is_refused_unless_the_step_ends_before_it(name, value):
+    trace = response(lag, 0, 1)
+    table = trace._data.table
+    table.loc[table.time.between(14.99, 16), name] = value
+    with pytest.raises(ValueError, match=f"'{name}' is {value} at time 15.*end="):
+        trace.step_info("y", "target")
+    assert trace.step_info("y", "target", end=14).rise_time == pytest.approx(math.log(9), 1e-3)
+
+
+def test_only_an_action_and_the_reward_may_lack_their_last_sample():
+    trace = response(lag, 0, 1, reward=lambda t, x, u: x[0])
+    assert trace.step_info("reward", 1).rise_time == pytest.approx(math.log(9), 1e-3)
+    assert trace.step_info("action_0", 1).iae == pytest.approx(20)
+    trace._data.table.loc[400, "y"] = np.nan
+    with pytest.raises(ValueError, match="'y' is nan at time 20"):
+        trace.step_info("y")
+
+
 @pytest.mark.filterwarnings("ignore:.*does not settle")
 def test_several_controllers_get_a_row_each():
     trace = rlnb.simulate({"PI": PI(), "off": lambda observation: 0}, HeatedTank)
