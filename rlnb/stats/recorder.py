@@ -162,8 +162,10 @@ class Recorder:
                 plain(name, total)  # refuses now, in case the episode never ends
         elif count:
             total = _FOLDS[way](total, value)
-        else:  # times 1, so that booleans add up as numbers
-            total = value * 1 if way in ("sum", "mean") else value
+        elif way in ("sum", "mean"):  # Booleans cannot count, and an array of int8 wraps at 127.
+            total = value * (np.ones(value.shape, np.int64) if isinstance(value, np.ndarray) else 1)
+        else:
+            total = value
         self._folded[name] = total, count + 1
 
     def _unfold(self, name: str) -> Any:

@@ -66,6 +66,15 @@ def test_track_over_the_steps(way, state, odd):
         np.testing.assert_equal((row["state"], row["odd"]), (state, odd))
 
 
+@pytest.mark.parametrize(("kind", "most"), [(np.int8, 127), (np.uint8, 255), (np.float16, 2**15)])
+def test_a_tracked_sum_outgrows_the_type_of_its_array(kind, most):
+    class Valves(Three):
+        now = then = np.array([1, most], kind)
+
+    for row in statistics(Valves, track={"now": "sum", "then": "mean"}):
+        assert (row["now"].tolist(), row["then"].tolist()) == ([3, 3 * most], [1, most])
+
+
 def test_a_function_sees_the_episode_before_the_reset():
     def look(episode):
         assert (episode.env.t, episode.reward, episode.length) == (3, 6, 3)
