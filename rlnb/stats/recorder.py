@@ -78,7 +78,7 @@ class Recorder:
 
     def start(self, observation: Any) -> None:
         self.reward, self.length = 0.0, 0
-        self._folded: dict[str, tuple[Any, int]] = {}
+        self._folded: dict[tuple[str, str], tuple[Any, int]] = {}  # by tracked name and entry
         if self._keeps:
             self._observations = [_copy(observation, self._env.observation_space)]
             self._actions: list[Any] = []
@@ -100,9 +100,10 @@ class Recorder:
         info: dict[str, Any],
     ) -> None:
         """Show a step to `track` and the callbacks."""
-        for name, way in self._each_step.items():
-            if (value := self._find(name, info)) is not _ABSENT and value is not None:
-                self._fold(name, way, plain(name, value))
+        for tracked in self._each_step:
+            for name, value in flatten({tracked: self._find(tracked, info)}):
+                if value is not _ABSENT and value is not None:
+                    self._fold(tracked, name, plain(name, value))
         if not self._keeps:
             return
         # Copies, because an environment may hand out the same array again, changed in place.
@@ -125,7 +126,8 @@ class Recorder:
             return {}
         found = {name: self._find(name, info) for name in self._at_end}
         asked = {name: value for name, value in found.items() if value is not _ABSENT}
-        asked |= {name: self._unfold(name) for name in self._folded}
+        for (tracked, name), (total, count) in self._folded.items():
+            asked[name] = total / count if self._each_step[tracked] == "mean" else total
         for name in self.unseen:
             self.unseen[name] = self.unseen[name] or suggest(name, self._names(info))
         statistics = numbers_in(info)
@@ -150,12 +152,13 @@ class Recorder:
                 )
             yield returned or {}
 
-    def _fold(self, name: str, way: str, value: Any) -> None:
+    def _fold(self, tracked: str, name: str, value: Any) -> None:
+        way = self._each_step[tracked]
         if isinstance(value, str) and way not in ("last", "all"):
             raise Unfit(
                 f"track asks for the {way} of {name!r}, which is text.", 'Use "last".', name
             )
-        total, count = self._folded.get(name, ([] if way == "all" else None, 0))
+        total, count = self._folded.get((tracked, name), ([] if way == "all" else None, 0))
         if way == "all":
             total.append(value)
             if count == MOST_ELEMENTS:
@@ -166,11 +169,7 @@ class Recorder:
             total = value * (np.ones(value.shape, np.int64) if isinstance(value, np.ndarray) else 1)
         else:
             total = value
-        self._folded[name] = total, count + 1
-
-    def _unfold(self, name: str) -> Any:
-        total, count = self._folded[name]
-        return total / count if self._each_step[name] == "mean" else total
+        self._folded[tracked, name] = total, count + 1
 
     def _find(self, name: str, info: dict[str, Any]) -> Any:
         value = info.get(name, _ABSENT)

@@ -75,6 +75,17 @@ def test_a_tracked_sum_outgrows_the_type_of_its_array(kind, most):
         assert (row["now"].tolist(), row["then"].tolist()) == ([3, 3 * most], [1, most])
 
 
+def test_a_dict_is_tracked_over_the_steps_part_by_part():
+    class Terms(Three):
+        terms = property(lambda self: {"error": self.t, "effort": {"pump": 2}, "gap": None})
+
+    for row in statistics(Terms, track={"terms": "sum"}):
+        assert (row["terms.error"], row["terms.effort.pump"], "terms.gap" in row) == (6, 6, False)
+    track = {"terms": "sum", "terms.error": "min", "terms.effort": "sum"}
+    for row in statistics(Terms, track=track):
+        assert (row["terms.error"], row["terms.effort.pump"]) == (1, 6)
+
+
 def test_a_function_sees_the_episode_before_the_reset():
     def look(episode):
         assert (episode.env.t, episode.reward, episode.length) == (3, 6, 3)
