@@ -11,6 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlnb._util.wording import missing_extra
 from rlnb.store.folder import RunFolder
 from rlnb.store.rows import Row, means
@@ -156,7 +158,9 @@ def _summary(values: dict[str, Any]) -> Any:
             from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 
             with suppress(ValueError, TypeError):  # ragged, or of strings
-                summary.MergeFrom(histogram_pb(tag, value))
+                # One gap would make every bucket's edges NaN, and its count 0.
+                numbers = np.array(value, float)
+                summary.MergeFrom(histogram_pb(tag, numbers[~np.isnan(numbers)]))
     return summary
 
 

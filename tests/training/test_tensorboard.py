@@ -6,6 +6,7 @@ from support.written_runs import WrittenRun
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 from tensorboard.plugins.hparams import metadata
+from tensorboard.util.tensor_util import make_ndarray
 
 import rlnb
 from rlnb.config.run import new_config
@@ -80,6 +81,16 @@ def test_a_recording_is_converted_with_its_text_and_arrays(tmp_path):
     assert found.Tensors("episodes/end")[0].tensor_proto.string_val == [b"    <b>*wall*"]
     assert '"gain.p": 2' in found.Tensors("settings")[0].tensor_proto.string_val[0].decode()
     assert list(found.PluginTagToContent("histograms")) == ["episodes/path"]
+
+
+def test_a_histogram_leaves_out_the_gaps_of_its_array(tmp_path):
+    with rlnb.record(tmp_path / "run", show=False) as log:
+        log.episode(length=5, path=[1, float("nan"), 3])
+        log.episode(length=5, path=[float("inf")] * 2)
+    events = reader(log.run.to_tensorboard()).Tensors("episodes/path")
+    some, none = (make_ndarray(event.tensor_proto) for event in events)
+    assert (some[0, 0], some[-1, 1], some[:, 2].sum()) == (1, 3, 2)
+    assert not none.any()
 
 
 def test_two_runs_of_one_name_do_not_share_a_curve(tmp_path):
