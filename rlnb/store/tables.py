@@ -232,7 +232,7 @@ def task_began(directory: Path, of_evaluation: bool = False) -> int:
     """The step of the last stage with another task, or 0. Earlier rewards do not compare."""
     harmless = {"best_by", "eval_every"}
     if not of_evaluation:
-        harmless |= {"eval_env", "eval_env_kwargs", "eval_deterministic"}
+        harmless |= {"eval_env", "eval_env_kwargs", "eval_deterministic", "eval_episodes"}
     stages = (row for row in read_table(directory, "stages") if not row["repair"])
     steps = (row["step"] for row in stages if {*row.get("changes", "").split(", ")} - harmless)
     return int(max(steps, default=0))

@@ -76,9 +76,10 @@ class NewStage:
 def new_stage(checkpoint: Checkpoint, now: Settings, status: Status) -> NewStage | None:
     """The stage that begins, if the settings are no longer those of the checkpoint."""
     before = checkpoint.values.get("settings") or status.settings_before or now
-    changes = [
-        name for name in (*_PLANT, "reset_options", *_JUDGING) if _differs(name, before, now)
-    ]
+    names = [*_PLANT, "reset_options", *_JUDGING]
+    if before.get("eval_every") and now.get("eval_every"):
+        names.append("eval_episodes")  # Other episodes have other seeds, which may be harder.
+    changes = [name for name in names if _differs(name, before, now)]
     chunks, keep = checkpoint.chunks, status.keep_replay
     meant = [name for name in changes if _is_meant(name, before, now) and not status.after_failure]
     if not changes and chunks and keep is False:

@@ -105,6 +105,8 @@ def begun(env):
         ({"eval_env_kwargs": {"pay": 2}}, {}, ("eval_env_kwargs", "kept")),
         ({"eval_every": 18}, {}, None),
         ({"eval_every": None}, {}, ("eval_every", "kept")),
+        ({"eval_episodes": 30}, {}, ("eval_episodes", "kept")),
+        ({"eval_episodes": 30, "eval_every": None}, {}, ("eval_every", "kept")),
         ({"best_by": "length"}, {}, ("best_by", "kept")),
     ],
 )
