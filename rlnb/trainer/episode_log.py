@@ -36,6 +36,7 @@ class EpisodeLog:
     ) -> None:
         self.verdict = ""  # of the stop rule that holds
         self.longest = 0
+        self.evaluation_due = False  # until it is recorded, so that a resume can make up for it
         self.labels = Labels()  # of the environment, for the policy files
         self._folder, self._tables, self._status = folder, tables, status
         self._rules, self._eval_episodes = Rules(config), config.eval_episodes
@@ -112,7 +113,7 @@ class EpisodeLog:
             self._untracked = {n: h or unseen[n] for n, h in self._untracked.items() if n in unseen}
 
     def add_evaluation(self, episodes: list[Finished], policy: PolicySpec) -> None:
-        step = self._status.steps
+        step, self.evaluation_due = self._status.steps, False
         rows = [
             {"reward": e.reward, "length": e.length, "terminated": e.terminated, **e.statistics}
             for e in episodes
@@ -177,9 +178,11 @@ class EpisodeLog:
             self._unsaved, self._saved_at = {}, time.monotonic()
 
     def state(self) -> dict[str, Any]:
-        return {"rules": self._rules.state(), "names": list(self._names), "longest": self.longest}
+        state = {"rules": self._rules.state(), "names": list(self._names), "longest": self.longest}
+        return state | {"evaluation_due": self.evaluation_due}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._rules.restore(state["rules"])
         self._names, self.longest = dict.fromkeys(state["names"]), state["longest"]
+        self.evaluation_due = state.get("evaluation_due", False)
         self._untracked = {name: "" for name in self._untracked if column(name) not in self._names}

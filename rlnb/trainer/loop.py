@@ -59,6 +59,10 @@ class Loop:
             self._checkpointed_step = -1
             self.report()
             self.checkpoint()
+        if self._log.evaluation_due and self._config.eval_every:  # The last trainer ended in it.
+            self._evaluate()
+            self._checkpointed_step = -1
+            self._tick()
         while self._status.steps < self._config.steps and not self._log.verdict:
             self._heartbeat.check()
             if self._heartbeat.pause_wanted:
@@ -101,7 +105,8 @@ class Loop:
         self._record(deliveries, waited)
         del deliveries  # Their steps have been joined into a copy, and may be large.
         every = self._config.eval_every
-        evaluates = every and status.steps // every > before // every
+        evaluates = bool(every and status.steps // every > before // every)
+        self._log.evaluation_due = evaluates
         if self._lags:
             self._lagging = self._pool.published
             is_last = status.steps >= self._config.steps or self._log.verdict
@@ -114,9 +119,7 @@ class Loop:
         status.learn_seconds += self._tick()
         policy = self._pool.published.policy
         if evaluates:
-            most = max(_LEAST_EVALUATION_STEPS, 2 * self._log.longest)
-            results = self._pool.evaluate(self._config.eval_episodes, most)
-            self._log.add_evaluation(results, policy)
+            self._evaluate()
         self._log.judge({"step": status.steps, "time": status.time}, policy, status.steps)
         self._log.check_names()
         self._log.save_policies(policy)
@@ -124,6 +127,11 @@ class Loop:
             self.checkpoint()
         self._tick()
         self._measure_speed()
+
+    def _evaluate(self) -> None:
+        most = max(_LEAST_EVALUATION_STEPS, 2 * self._log.longest)
+        results = self._pool.evaluate(self._config.eval_episodes, most)
+        self._log.add_evaluation(results, self._pool.published.policy)
 
     def _collect(self) -> list[Delivery]:
         if self._is_async:

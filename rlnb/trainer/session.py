@@ -146,6 +146,8 @@ class _Session:
         if saved:
             checkpointer.restore(learner)
             episodes.restore(saved["ledger"])
+            if status.after_failure and not stage:  # Its seeds and policy would fail as before.
+                episodes.evaluation_due = False
         pool.publish(learner)
         pool.agree(spaces)
         # Only now are rows after the checkpoint dropped, so that a resume that fails loses none.

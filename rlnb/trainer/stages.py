@@ -29,6 +29,8 @@ class NewStage:
     def start_of(self, checkpoint: Checkpoint) -> Checkpoint:
         """The checkpoint without the rules' scores, and perhaps without its replay."""
         ledger = checkpoint.values["ledger"] | {"rules": {}}
+        if not self.repair:  # Its rows would count for the stage that has ended.
+            ledger["evaluation_due"] = False
         chunks = [] if self.replay == "dropped" else checkpoint.chunks
         return replace(checkpoint, values=checkpoint.values | {"ledger": ledger}, chunks=chunks)
 

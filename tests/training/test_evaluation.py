@@ -8,7 +8,7 @@ from support.runs import failing, train, weights
 from support.tasks import Wage
 
 import rlnb
-from rlnb import When
+from rlnb import When, load_policy
 from rlnb.config.run import new_config
 from rlnb.stats.callbacks import returns_values
 from rlnb.worker.activity import Activity
@@ -46,6 +46,23 @@ def test_evaluation_has_its_own_environment_noise_and_statistics_for_any_workers
     both, alone = one.plot(["worked", "evaluation.worked"]).axes
     for line in (both.lines[-1], alone.lines[-1]):
         assert line.get_xydata().tolist() == worked.reset_index().to_numpy().tolist()
+
+
+def test_a_resume_plays_the_evaluation_in_which_the_run_ended(tmp_path):
+    options = {"steps": 128, "eval_every": 128, "eval_episodes": 2, "workers": 0}
+    run = failing(tmp_path, Wage, eval_env_kwargs={"breaks_after": 2}, **options).run
+    assert (run.steps, len(run.evaluations)) == (128, 0)
+    run.resume(eval_env_kwargs={}, show=False)
+    assert run.evaluations.step.tolist() == [128, 128]
+    assert weights(load_policy(run.folder / "policies/best.safetensors")) == weights(run.policy())
+    run.resume(256, eval_env_kwargs={"pay": 2.0}, show=False)
+    assert run.evaluations.step.tolist() == [128, 128, 256, 256]
+
+
+def test_a_failed_evaluation_does_not_hold_up_a_resume_that_mends_nothing(tmp_path):
+    options = {"steps": 256, "eval_every": 256, "eval_episodes": 2, "workers": 0}
+    run = failing(tmp_path, Wage, eval_env_kwargs={"breaks_after": 2}, **options).run
+    assert run.resume(384, show=False).state == "finished"
 
 
 def test_an_eval_env_that_does_not_fit_fails_before_training(tmp_path):
