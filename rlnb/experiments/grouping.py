@@ -4,10 +4,12 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from rlnb.algorithms.settings import BUILT_IN, Algorithm, deferred
 from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.config.options import OPTIONS
 from rlnb.store.identity import CODE, Identity
@@ -42,6 +44,14 @@ class Group:
 
 def short(key: str) -> str:
     return key.removeprefix("env_kwargs.")
+
+
+@cache
+def defers_to() -> dict[str, str]:
+    """For each setting whose "auto" means None once another is given, that other."""
+    usual: dict[str, Any] = {each.name: each.default for each in fields(Algorithm)}
+    agents = ((key, kind(**{key: value})) for key, value in usual.items() for kind in BUILT_IN)
+    return {name: key for key, agent in agents for name in deferred(agent)}
 
 
 def traits(

@@ -14,7 +14,7 @@ from rlnb._util.wording import listing
 from rlnb.algorithms.settings import own_names
 from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.config.start import is_controller
-from rlnb.experiments.grouping import DEFAULT, Group, Settings, code_entries, traits
+from rlnb.experiments.grouping import DEFAULT, Group, Settings, code_entries, defers_to, traits
 from rlnb.experiments.manifest import Manifest, code_of, is_varied
 from rlnb.experiments.scan import read_settings, run_folders
 from rlnb.experiments.trials import Point, Trial
@@ -72,10 +72,16 @@ class SweepFolder:
         by_run: dict[object, dict[str, Any]] = {}
         points = []
         for point, old in zip(plan, former, strict=True):
-            names = (self._by_stem.get(point.stem) or old or shared)[:1]
-            key = (*names, point.values.get("algorithm"))
+            own = self._by_stem.get(point.stem) or old
+            names = (own or shared)[:1]
+            key = (*names, bool(own), point.values.get("algorithm"))
             if key not in by_run:
-                by_run[key] = inherited(point, self._runs[names[0]]) if names else {}
+                found = inherited(point, self._runs[names[0]]) if names else {}
+                by_run[key] = {  # Another point's "auto" or None may follow from its own values.
+                    k: v
+                    for k, v in found.items()
+                    if own or v not in ("auto", None) or defers_to().get(k) not in point.values
+                }
             # Format 1 has no say in how pictures are read, so a sweep over that begins anew.
             if names and "images" not in point.values:
                 point = replace(point, first_format=self._runs[names[0]].get("first_format", 1))

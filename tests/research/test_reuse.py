@@ -157,6 +157,20 @@ def test_a_failed_trial_runs_afresh_for_other_data_to_start_from(source, edit, s
     assert any("start_from" in remark for remark in remarks) == same_code
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "key", "usual", "others"),
+    [("ppo", "learning_rate", 1e-3, [1e-4, 3e-4]), ("sac", "hidden", (64, 64), [(8,), (9,)])],
+)
+@pytest.mark.parametrize("grids", [([1], [0, 1]), ([0], [1, 0]), ([0, 1], [1, 2]), ([], [0, 1])])
+def test_a_grid_moves_around_a_default_that_turns_off_others(algorithm, key, usual, others, grids):
+    for places in grids:
+        grid = {key: [[usual, *others][place] for place in places]} if places else None
+        with warnings.catch_warnings(action="error"):
+            result = run("Pendulum-v1", grid, algorithm=algorithm)
+    fresh = [point.settings["algorithm"] for point in points("Pendulum-v1", algorithm, grid, {})]
+    assert [each.settings["algorithm"] for each in result.runs] == fresh
+
+
 def test_a_damaged_trial_runs_afresh(started, tmp_path):
     run(slot(1), seeds=2)
     (tmp_path / "sweep" / "seed=0" / "settings.json").unlink()
