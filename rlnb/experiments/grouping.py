@@ -181,9 +181,10 @@ def group(runs: Mapping[Path, Settings]) -> list[Group]:
     """Group run folders by their settings, in the order in which they first appear."""
     labels = _labels(runs.values())
     experiments: dict[tuple[_Kind, frozenset[Any]], tuple[Traits, list[Path]]] = {}
-    for folder, settings in runs.items():
-        own = traits(settings, labels)
-        key = _Kind.of(settings, own), frozenset(own.items())
+    found = {folder: traits(settings, labels) for folder, settings in runs.items()}
+    _spell_alike([own for folder, own in found.items() if not runs[folder].get("recorded")])
+    for folder, own in found.items():
+        key = _Kind.of(runs[folder], own), frozenset(own.items())
         experiments.setdefault(key, (own, []))[1].append(folder)
     # Experiments are compared kind by kind, since there may be thousands of one kind.
     keys = dict.fromkeys(key for own, _ in experiments.values() for key in own)
@@ -205,6 +206,16 @@ def group(runs: Mapping[Path, Settings]) -> list[Group]:
         if label != each.label:  # Two values may read the same, such as 1 and "1".
             each.values["group"] = label.removeprefix(each.label).strip()
     return groups
+
+
+def _spell_alike(everyone: Sequence[Traits]) -> None:
+    """An "auto" that another setting has turned off means None, so beside a None it reads so."""
+    for name, other in defers_to().items():
+        usual = hashable(getattr(Algorithm, other))
+        with_none = {own["algorithm"] for own in everyone if own.get(name, DEFAULT) is None}
+        for own in everyone:
+            if own["algorithm"] in with_none and own.get(name) == "auto" and own[other] != usual:
+                own[name] = None
 
 
 @dataclass(frozen=True)

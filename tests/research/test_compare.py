@@ -89,6 +89,16 @@ def test_algorithms_go_by_name_and_their_settings_only_among_their_kind(write):
     assert rlnb.compare(runs).table().loc[("PPO", 0.6), "seeds"] == 1
 
 
+def test_a_setting_that_another_turns_off_is_no_difference(write):
+    usual, low = (write(rlnb.PPO(learning_rate=rate)) for rate in (1e-3, 3e-4))
+    assert labels([usual, low]) == ["learning_rate=0.001", "learning_rate=0.0003"]
+    assert labels([write(), low]) == ["learning_rate=0.001", "learning_rate=0.0003"]
+    index = rlnb.compare([write(), usual, low]).table().index
+    assert index.get_level_values("desired_kl").tolist() == ["auto", "None", "None"]
+    widths = [write(rlnb.SAC(hidden=hidden)) for hidden in ((64, 64), (8, 8))]
+    assert labels(widths) == ["hidden=(64, 64)", "hidden=(8, 8)"]
+
+
 def test_a_variant_goes_by_its_learner(write):
     plain, variant = write("sac"), write("sac")
     settings = variant.settings
