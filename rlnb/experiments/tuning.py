@@ -8,7 +8,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from rlnb._util.wording import listing
-from rlnb.algorithms.settings import Algorithm
+from rlnb.algorithms.settings import Algorithm, deferred
 from rlnb.api.run import Run
 from rlnb.experiments.compare import Comparison
 from rlnb.experiments.grouping import Group, short
@@ -40,9 +40,11 @@ class Finals:
     def plan(self, finalists: int, count: int) -> list[Trial]:
         search, first = self._search, self._search.goal.seed + FRESH
         defaults, *others = search.trials()
-        distinct = {str(defaults.user_attrs["values"]): defaults}
-        for each in ranked(others, search.goal.sign):
-            distinct.setdefault(str(each.user_attrs["values"]), each)
+        distinct: dict[str, FrozenTrial] = {}
+        for each in (defaults, *ranked(others, search.goal.sign)):
+            # Naming a default value may turn off other settings, which makes another agent.
+            off = sorted(deferred(search.point(each).arguments["algorithm"]))
+            distinct.setdefault(str((each.user_attrs["values"], off)), each)
         best = list(distinct.values())[1 : 1 + finalists]
         if not best:
             return []

@@ -112,6 +112,15 @@ def test_a_lucky_seed_is_not_best(world):
     assert "No trial is shown to beat the defaults" in repr(result)
 
 
+def test_a_default_that_is_named_is_a_finalist_where_that_makes_another_agent(world):
+    world.merit = lambda algorithm: float(algorithm.desired_kl is None)
+    result = study(3, "ppo", {"learning_rate": [1e-3]})
+    assert result.beats_defaults
+    assert result.best == rlnb.PPO(learning_rate=1e-3)
+    assert len(result.finals.table()) == 2
+    assert study(2, "ppo", {"gamma": [0.99]}, folder="same").finals is None
+
+
 def test_any_statistic_can_be_minimised(world):
     result = study(8, objective="error", direction="minimize", finalists=1)
     table = result.table()
