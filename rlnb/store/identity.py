@@ -158,7 +158,8 @@ class _Walk:
             "globals": {n: function.__globals__[n] for n in names if n in function.__globals__},
             "attributes": _members(function),
         }
-        sources = [self._source(module, None) for module in imports]
+        inner = _submodules(names, imports, function.__globals__)
+        sources = [self._source(module, None) for module in (*imports, *inner)]
         return steps, sources, list(map(self._named, uses.values()))
 
     def _instance(self, thing: Any) -> Any:
@@ -232,13 +233,28 @@ def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
             continue
 
 
+def _submodules(names: list[str], imports: list[str], scope: Mapping[str, Any]) -> Iterator[str]:
+    """The user's files that code reaches through their package, as in `lab.tank.flow()`."""
+    for top, _, rest in (name.partition(".") for name in names if "." in name):
+        if isinstance(scope.get(top), ModuleType):
+            top = scope[top].__name__
+        elif top not in (module.partition(".")[0] for module in imports):
+            continue
+        if source_of(f"{top}.{rest}", None):
+            yield f"{top}.{rest}"
+
+
 @functools.lru_cache(4096)
 def _bytecode(code: CodeType) -> tuple[str, list[str], list[str]]:
-    """A digest that ignores comments and layout, the globals that it reads, and its imports."""
+    """A digest that ignores comments and layout, the names that it reads, and its imports.
+
+    The names are its globals, and the dotted paths that begin at one of those or at an import.
+    """
     steps: list[Any] = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount]
-    names, imports = set(), set()
+    names, imports, path, module = set(), set(), "", ""
     for step in dis.get_instructions(code):
         value = step.argval
+        before, path = path, path if step.opname == "EXTENDED_ARG" else ""
         if isinstance(value, CodeType):
             value, inner_names, inner_imports = _bytecode(value)
             names.update(inner_names)
@@ -246,9 +262,13 @@ def _bytecode(code: CodeType) -> tuple[str, list[str], list[str]]:
         elif isinstance(value, frozenset):
             value = sorted(map(ascii, value))
         elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            names.add(value)
+            names.add(path := value)
+        elif before and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            names.add(path := f"{before}.{value}")
         elif step.opname == "IMPORT_NAME":
-            imports.add(value)
+            imports.add(module := value)
+        elif step.opname == "IMPORT_FROM":
+            names.add(f"{module}.{value}")
         if step.opname not in ("NOP", "EXTENDED_ARG"):
             steps.append((step.opname, value))
     return digest_of(steps), sorted(names), sorted(imports)

@@ -125,6 +125,27 @@ def test_a_file_that_is_edited_in_mid_sweep_splits_the_result(tmp_path, monkeypa
     assert result.table().seeds.to_dict() == {"make(make #1)": 1, "make(make #2)": 1}
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "import LAB.models.tank\ndef make(): return LAB.models.tank.build()",
+        "def make():\n from LAB.models import pump, tank\n return tank.build()",
+    ],
+)
+def test_a_file_that_a_cell_reaches_through_its_package_counts(
+    started, tmp_path, monkeypatch, cell
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    package = f"reuse_lab_{len(cell)}"
+    (folder := tmp_path / package / "models").mkdir(parents=True)
+    for name, gain in [("tank", 1), ("unused", 2), ("tank", 2)]:
+        (folder / f"{name}.py").write_text(f"def build(): return {gain}")
+        exec(cell.replace("LAB", package), names := {"__name__": "__main__"})
+        with warnings.catch_warnings(action="ignore"):
+            run(names["make"])
+    assert started == ["seed=0", "version=2,seed=0"]
+
+
 def logged(action):
     return rlnb.Dataset.from_table(pd.DataFrame({"x": range(9), "u": action}), "x", "u")
 
