@@ -253,7 +253,8 @@ def _bytecode(code: CodeType) -> tuple[str, list[str], list[str]]:
     steps: list[Any] = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount]
     names, imports, path, module = set(), set(), "", ""
     for step in dis.get_instructions(code):
-        value = step.argval
+        # Python 3.11's dis does not look up the names of a call's keyword arguments.
+        value = code.co_consts[step.arg or 0] if step.opname == "KW_NAMES" else step.argval
         before, path = path, path if step.opname == "EXTENDED_ARG" else ""
         if isinstance(value, CodeType):
             value, inner_names, inner_imports = _bytecode(value)

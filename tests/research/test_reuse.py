@@ -82,6 +82,13 @@ def test_after_an_edit_no_interval_mixes_two_versions(started):
     assert len(started) == 5
 
 
+def test_the_name_of_a_keyword_argument_counts(started):
+    run(lambda: gym.make("Tank-v0", area=2, flow=1))
+    with pytest.warns(UserWarning, match="code has changed"):
+        run(lambda: gym.make("Tank-v0", flow=2, area=1))
+    assert started == ["seed=0", "version=2,seed=0"]
+
+
 def test_the_class_behind_an_id_that_a_factory_makes_counts(started, monkeypatch):
     for prize in (1, 1, 2):
         spec = gym.envs.registration.EnvSpec("OneArm-v0", slot(prize))
