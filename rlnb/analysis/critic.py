@@ -47,7 +47,7 @@ class Critic:
 
         Without an action it is the value of following the policy. With one, or one for each
         observation, it is the value of taking that action first. After training with masks, an
-        agent with replay needs the `mask`, or one for each observation, to know its best action.
+        agent with replay needs a `mask` for each observation, to know its best action.
         """
         batch = self._policy.layout.unbatch(observation)
         rows = self._policy.layout.rows([observation] if batch is None else batch)
