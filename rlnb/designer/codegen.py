@@ -17,7 +17,7 @@ from rlnb.config.when import When
 from rlnb.designer.variables import namespace, variable_of
 from rlnb.experiments.grouping import arguments_of
 from rlnb.store.code import Code
-from rlnb.store.identity import identify
+from rlnb.store.identity import identify, identify_arguments
 
 _PINNED = ("steps", "seed", "n_envs", "workers")  # their defaults are drawn, or the machine's
 _LEFT_OUT = ("env", "algorithm", "env_kwargs", "cluster", "files", "detach")
@@ -31,8 +31,8 @@ def call(config: RunConfig, objects: Mapping[str, Any] | None = None) -> str:
     """
     writer = _Writer(objects or {})
     lines = [writer.env(config.env), writer.algorithm(config.algorithm)]
-    if env_kwargs := writer.env_kwargs(config.env_kwargs):
-        lines.append(f"env_kwargs={env_kwargs!r}")
+    if config.env_kwargs.value != {}:
+        lines.append(f"env_kwargs={writer.env_kwargs(config.env_kwargs)}")
     lines += [f"{name}={getattr(config, name):_}" for name in _PINNED]
     for name, option in OPTIONS.items():
         value = getattr(config, name)
@@ -60,11 +60,13 @@ class _Writer:
             return repr(code.name)
         return self.value(code, "env")
 
-    def env_kwargs(self, code: Code) -> Any:
-        if code.pickled is None or "env_kwargs" in self._objects:
-            return self._objects.get("env_kwargs", code.value)
-        self.remarks.append("Check env_kwargs: the run keeps only the start of long values.")
-        return arguments_of({"name": code.name})
+    def env_kwargs(self, code: Code) -> str:
+        """Pickled ones are read from their text, which serves only if it gives the same values."""
+        if code.pickled and code.holds:
+            read = arguments_of({"name": code.name})
+            if identify_arguments(read)["digest"] == code.holds["digest"]:
+                return repr(read)
+        return self.value(code, "env_kwargs")
 
     def algorithm(self, config: AlgorithmConfig) -> str:
         built_in = ALGORITHMS.get(config.name)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import gymnasium as gym
 import ipywidgets
+import numpy as np
 import pytest
 from support.browser import until
 from support.cells import CART
@@ -265,3 +266,10 @@ def test_an_earlier_runs_code_uses_a_name_only_while_it_means_the_same(cells, en
     assert f"train(\n    {env}," in codegen.call(config)
     cells(change)
     assert "train(\n    this_runs_env," in codegen.call(config)
+
+
+@pytest.mark.parametrize("value", [np.False_, np.eye(2), float("inf"), abs, tuple(range(40))])
+def test_an_earlier_runs_code_never_passes_an_arguments_text_for_its_value(monkeypatch, value):
+    code = codegen.call(new_config("CartPole-v1", "ppo", {"env_kwargs": {"option": value}}))
+    with pytest.raises(NameError, match="this_runs_env_kwargs"):
+        arguments_in(code, monkeypatch)
