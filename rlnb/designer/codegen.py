@@ -20,6 +20,7 @@ from rlnb.store.code import Code
 from rlnb.store.identity import identify, identify_arguments
 
 _PINNED = ("steps", "seed", "n_envs", "workers")  # their defaults are drawn, or the machine's
+_ENVS = ("env", "eval_env")
 _LEFT_OUT = ("env", "algorithm", "env_kwargs", "cluster", "files", "detach")
 
 
@@ -52,13 +53,13 @@ class _Writer:
         self.imports: set[str] = set()
         self.remarks: list[str] = []
 
-    def env(self, code: Code) -> str:
-        known = self._objects.get("env")
+    def env(self, code: Code, role: str = "env") -> str:
+        known = self._objects.get(role)
         if isinstance(known, str):
             return repr(known)
         if known is None and (code.value or re.search(r"-v\d+$", code.name)):
             return repr(code.name)
-        return self.value(code, "env")
+        return self._code(code, role)
 
     def env_kwargs(self, code: Code) -> str:
         """Pickled ones are read from their text, which serves only if it gives the same values."""
@@ -89,7 +90,8 @@ class _Writer:
             items = [self.value(item, f"{role} {place}") for place, item in enumerate(value)]
             one_rule = len(value) == 1 and isinstance(value[0], When)
             return items[0] if one_rule else f"[{', '.join(items)}]"
-        return self._code(value, role) if isinstance(value, Code) else repr(value)
+        write = self.env if role in _ENVS else self._code
+        return write(value, role) if isinstance(value, Code) else repr(value)
 
     def _code(self, code: Code, role: str) -> str:
         if code.path:
@@ -97,7 +99,7 @@ class _Writer:
             module = "rlnb.envs" if module.startswith("rlnb.envs.") else module
             self.imports.add(f"from {module} import {name.partition('.')[0]}")
             return name
-        if code.pickled is None and role != "env":
+        if code.pickled is None and role not in _ENVS:
             return repr(code.value)
         known = self._objects.get(role)
         if isinstance(known, dict | str):  # typed into the form, and so of plain values
@@ -112,7 +114,7 @@ class _Writer:
         # The code must fail to run rather than run with something else of the same name. That
         # could be a newer version, or the class where the run had an instance or a partial.
         name = code.name
-        exact = role != "env" or isinstance(known, type | FunctionType)
+        exact = role not in _ENVS or isinstance(known, type | FunctionType)
         if not exact or not name.isidentifier() or name in namespace():
             name = "this_runs_" + role.replace(" ", "_")
         what = role.split()[0] + f" ({code.name!r})" * (name != code.name)

@@ -273,3 +273,8 @@ def test_an_earlier_runs_code_never_passes_an_arguments_text_for_its_value(monke
     code = codegen.call(new_config("CartPole-v1", "ppo", {"env_kwargs": {"option": value}}))
     with pytest.raises(NameError, match="this_runs_env_kwargs"):
         arguments_in(code, monkeypatch)
+
+
+def test_an_earlier_runs_code_names_the_evaluations_environment_by_its_id(monkeypatch):
+    config = new_config("CartPole-v1", "ppo", {"eval_env": "Acrobot-v1", "eval_every": 10})
+    assert arguments_in(codegen.call(config), monkeypatch)[2]["eval_env"] == "Acrobot-v1"
