@@ -13,6 +13,7 @@ from rlnb.algorithms.settings import ALGORITHMS
 from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.config.options import OPTIONS
 from rlnb.config.run import RunConfig
+from rlnb.config.start import pack_start
 from rlnb.config.when import When
 from rlnb.designer.variables import namespace, variable_of
 from rlnb.experiments.grouping import arguments_of
@@ -107,7 +108,7 @@ class _Writer:
         namesake = namespace().get(code.name.partition(" (")[0]) if code.holds else None
         for thing in (known, namesake):
             text = thing is not None and (variable_of(thing) or _partial(thing))
-            if text and (not code.holds or identify(thing)["digest"] == code.holds["digest"]):
+            if text and (not code.holds or _digest(thing, known, role) == code.holds["digest"]):
                 if text.startswith("partial("):
                     self.imports.add("from functools import partial")
                 return text
@@ -120,6 +121,12 @@ class _Writer:
         what = role.split()[0] + f" ({code.name!r})" * (name != code.name)
         self.remarks.append(f"First let {name} be what this run had as its {what}.")
         return name
+
+
+def _digest(thing: Any, known: Any, role: str) -> str:
+    """Of a policy, a run or a dataset, a run holds the contents and not the object."""
+    holds = pack_start(role, thing).holds if role == "start_from" and thing is known else None
+    return str((holds or identify(thing))["digest"])
 
 
 def _partial(thing: Any) -> str | None:

@@ -278,3 +278,14 @@ def test_an_earlier_runs_code_never_passes_an_arguments_text_for_its_value(monke
 def test_an_earlier_runs_code_names_the_evaluations_environment_by_its_id(monkeypatch):
     config = new_config("CartPole-v1", "ppo", {"eval_env": "Acrobot-v1", "eval_every": 10})
     assert arguments_in(codegen.call(config), monkeypatch)[2]["eval_env"] == "Acrobot-v1"
+
+
+def test_the_code_names_what_it_starts_from(cells):
+    designer = cells(
+        "import pandas as pd\n"
+        "table = pd.DataFrame({'x': [0.0, 1.0, 2.0], 'u': [1.0, 0.0, 1.0]})\n"
+        "log = rlnb.Dataset.from_table(table, observations=['x'], actions=['u'])\n"
+        "designer = rlnb.Designer(Cart)"
+    )["designer"]
+    fill(designer, start_from="log")
+    assert "start_from=log," in designer.code
