@@ -181,7 +181,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
             )
             paper = "background:var(--jp-layout-color2, #eee);font-size:var(--jp-code-font-size)"
             self._source.value = block(f'<pre style="{style};{paper}">{text(self.code)}</pre>')
-        except (ValueError, TypeError, OSError) as error:
+        except Exception as error:  # Raised here, it would leave the code of an older form shown.
             self._source.value = block(note(f"No code to show. {error}", "warning"))
 
 

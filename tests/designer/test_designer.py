@@ -289,3 +289,10 @@ def test_the_code_names_what_it_starts_from(cells):
     )["designer"]
     fill(designer, start_from="log")
     assert "start_from=log," in designer.code
+
+
+def test_a_missing_extra_replaces_the_shown_code(cells, monkeypatch):
+    monkeypatch.setattr("rlnb.store.events.find_spec", lambda name: None)
+    designer = cells("designer = rlnb.Designer(Cart)")["designer"]
+    fill(designer, Show__code=True, tensorboard="on")
+    assert "pip install tensorboard" in words(designer._source)
