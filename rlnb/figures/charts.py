@@ -30,7 +30,7 @@ AGE_COLORMAP = "viridis_r"  # the newest is the darkest
 def scatter(ax: Axes, data: RunData, view: View, panel: Scatter) -> None:
     table, rows = _recent(data, panel.x, panel.last)
     if panel.y is None:
-        points = [array.ravel() for array in _arrays(data, panel.x, rows)]
+        points = [array.ravel() for array in _arrays(data, panel.x, table, rows)]
         if min(map(len, points)) < 2:
             raise NothingToDraw(f"{panel.x!r} needs two entries. Or give Scatter a y.")
         x, y = np.array([point[:2] for point in points]).T
@@ -47,10 +47,10 @@ def _dots(
     look: dict[str, Any] = {"s": 10, "linewidths": 0, "alpha": 0.8}
     if by == "episode" and by not in table.columns:
         by = "step"
-    column = table.columns.get(by)
+    column = table.columns[key := _column(data, by, table)]
     if by == "worker" and table.workers:
         groups = {f"{'' if i else 'worker '}{w}": w for i, w in enumerate(sorted(table.workers))}
-    elif column and column.holds == "text":
+    elif column.holds == "text":
         groups = column.labels
     else:
         shades = _numbers(data, by, table, rows)
@@ -58,7 +58,7 @@ def _dots(
         return
     labels = legend_labels(list(groups)[:6])
     for index, code in enumerate(groups.values()):
-        mine = table.cells(by)[rows] == code
+        mine = table.cells(key)[rows] == code
         label = labels[index] if index < len(labels) else None
         ax.scatter(x[mine], y[mine], color=color(index, len(groups)), label=label, **look)
 
@@ -75,7 +75,7 @@ def histogram(ax: Axes, data: RunData, view: View, panel: Histogram) -> None:
         ax.set_xlim(-0.7, len(common) - 0.3)
     else:
         if column.holds == "arrays":
-            values = np.concatenate([a.ravel() for a in _arrays(data, panel.name, rows)])
+            values = np.concatenate([a.ravel() for a in _arrays(data, panel.name, table, rows)])
         values = values[np.isfinite(values)]
         ax.hist(values, _bins(values, panel.bins), color=BLUE, edgecolor="white", linewidth=0.4)
     ax.set(xlabel=f"{plain(panel.name, 24)}, last {len(rows):,}", ylabel="count")
@@ -90,8 +90,8 @@ def _bins(values: Floats, most: int) -> Any:
 
 
 def heatmap(ax: Axes, data: RunData, view: View, panel: Heatmap) -> None:
-    _, rows = _recent(data, panel.name, panel.last)
-    arrays = _arrays(data, panel.name, rows)
+    table, rows = _recent(data, panel.name, panel.last)
+    arrays = _arrays(data, panel.name, table, rows)
     if arrays[-1].ndim > 2:
         raise NothingToDraw(f"A heatmap needs one or two dimensions, not {arrays[-1].shape}.")
     arrays = [array for array in arrays if array.ndim == arrays[-1].ndim]
@@ -115,15 +115,17 @@ def heatmap(ax: Axes, data: RunData, view: View, panel: Heatmap) -> None:
 def paths(ax: Axes, data: RunData, view: View, panel: Paths) -> None:
     table, rows = _recent(data, panel.x, panel.last)
     if panel.y is not None:
-        rows = rows[np.isfinite(table.cells(data.find(panel.y)[1])[rows])]
-        pairs = zip(_arrays(data, panel.x, rows), _arrays(data, panel.y, rows), strict=True)
+        rows = rows[np.isfinite(table.cells(_column(data, panel.y, table))[rows])]
+        pairs = zip(
+            _arrays(data, panel.x, table, rows), _arrays(data, panel.y, table, rows), strict=True
+        )
         lines = [[np.column_stack([x.ravel(), y.ravel()])] for x, y in pairs]
         ax.set(xlabel=plain(panel.x), ylabel=plain(panel.y, 22))
-    elif all(a.shape[1:] == (2,) for a in _arrays(data, panel.x, rows)):
-        lines = [[array] for array in _arrays(data, panel.x, rows)]
+    elif all(a.shape[1:] == (2,) for a in _arrays(data, panel.x, table, rows)):
+        lines = [[array] for array in _arrays(data, panel.x, table, rows)]
         ax.set(xlabel=f"{plain(panel.x, 24)}[0]", ylabel=f"{plain(panel.x, 18)}[1]")
     else:
-        lines = [_against_step(array) for array in _arrays(data, panel.x, rows)]
+        lines = [_against_step(array) for array in _arrays(data, panel.x, table, rows)]
         ax.set(xlabel="step of the episode", ylabel=plain(panel.x, 22))
     ages = np.repeat(data.x(table, rows, "episodes"), [len(group) for group in lines])
     segments = [line for group in lines for line in group]
@@ -172,18 +174,23 @@ def _recent(data: RunData, name: str, last: int) -> tuple[Table, Indices]:
     return table, rows
 
 
-def _numbers(data: RunData, name: str, table: Table, rows: Indices) -> Floats:
+def _column(data: RunData, name: str, table: Table) -> str:
+    """The column for a name in the panel's table, since rows of two tables do not pair up."""
     found, column = (table, name) if name in table.columns else data.find(name)
     if found is not table:
         raise NothingToDraw(f"{name!r} is in another table than the panel's other statistic.")
+    return column
+
+
+def _numbers(data: RunData, name: str, table: Table, rows: Indices) -> Floats:
+    column = _column(data, name, table)
     if (holds := table.columns[column].holds) != "numbers":
         raise NothingToDraw(f"This panel needs numbers, but {name!r} holds {holds}.")
     return table.cells(column)[rows]
 
 
-def _arrays(data: RunData, name: str, rows: Indices) -> list[Floats]:
-    table, key = data.find(name)
-    if (column := table.columns[key]).holds != "arrays":
+def _arrays(data: RunData, name: str, table: Table, rows: Indices) -> list[Floats]:
+    if (column := table.columns[_column(data, name, table)]).holds != "arrays":
         raise NothingToDraw(f"This panel needs arrays, but {name!r} holds {column.holds}.")
     arrays = [column.arrays[int(place)] for place in column.cells.values[rows]]
     if not any(array.size for array in arrays):

@@ -328,3 +328,15 @@ def test_chinese_and_japanese_names_are_drawn_with_an_installed_font(written, ca
         for kind in ("png", "pdf"):
             figure.savefig(io.BytesIO(), format=kind)
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_a_panel_takes_all_its_statistics_from_one_table(written):
+    written.tables.add(
+        "evaluations", {"step": 9, "reward": 1, "x": [1, 2], "y": [3, 4], "end": "a"}
+    )
+    run = written.episodes(2, x=lambda n: [5, 6], y=lambda n: [7, 8]).end()
+    (path,) = panel(run, Paths("evaluation.x", "y")).collections[0].get_segments()
+    assert path.tolist() == [[1, 3], [2, 4]]
+    assert "another table" in message(panel(run, Paths("x", "evaluation.y")))
+    (dots,) = panel(run, Scatter("evaluation.x", color="evaluation.end")).collections
+    assert dots.get_label() == "a"
