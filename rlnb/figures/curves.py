@@ -37,6 +37,11 @@ _Y_LABELS = {"reward": "reward", "evaluation": "mean reward", "length": "steps"}
 def curve(ax: Axes, data: RunData, view: View, panel: Curve) -> None:
     names = [panel.name] if isinstance(panel.name, str) else list(panel.name)
     table, column = data.find(names[0])
+    is_alone = len(names) == 1 and table is not data.updates
+    is_judged = table is data.evaluations or column == "reward"
+    has_evaluation = is_alone and table is data.episodes and _has_numbers(data.evaluations, column)
+    has_baseline = is_alone and is_judged and _has_numbers(data.baseline, column)
+    extras = has_evaluation + has_baseline  # Their names take room in the legend.
     if len(names) > 1:
         for index, (name, label) in enumerate(zip(names, legend_labels(names), strict=True)):
             _statistic(ax, data, view, name, color(index, len(names)), label)
@@ -44,14 +49,13 @@ def curve(ax: Axes, data: RunData, view: View, panel: Curve) -> None:
         _shares(ax, data, view, table, column)
         return
     elif view.by_worker and table is data.episodes and table.workers:
-        _by_worker(ax, data, view, column)
+        _by_worker(ax, data, view, column, named=8 - 3 * extras)
     else:
-        _statistic(ax, data, view, names[0], RED if table is data.evaluations else BLUE)
-    is_alone = len(names) == 1 and table is not data.updates
-    if is_alone and table is data.episodes and _has_numbers(data.evaluations, column):
+        colour = RED if table is data.evaluations else BLUE
+        _statistic(ax, data, view, names[0], colour, crowded=extras > 1)
+    if has_evaluation:
         _evaluations(ax, data, view, column, INK if view.by_worker else RED, "evaluation")
-    is_judged = table is data.evaluations or column == "reward"
-    if is_alone and is_judged and _has_numbers(data.baseline, column):
+    if has_baseline:
         mean = float(data.baseline.series(column).values.mean())
         # It was played in the newest stage, and says nothing of those before.
         start = max(data.stage_starts(view.x), default=0) / _x_end(data, view)
@@ -72,7 +76,13 @@ def value_estimates(ax: Axes, data: RunData, view: View) -> None:
 
 
 def _statistic(
-    ax: Axes, data: RunData, view: View, name: str, colour: Any, label: str | None = None
+    ax: Axes,
+    data: RunData,
+    view: View,
+    name: str,
+    colour: Any,
+    label: str | None = None,
+    crowded: bool = False,
 ) -> None:
     table, column = data.find(name)
     series = _numbers(table, column)
@@ -82,17 +92,17 @@ def _statistic(
     window = view.smoothing or fitting_window(len(series))
     each = "episode" if table is data.episodes else "update"
     x = partial(data.x, table, axis=view.x)
-    _values(ax, x, series, colour, None if label else each)
+    _values(ax, x, series, colour, None if label or crowded else each)
     _average(ax, x, series, window, colour, label or f"mean of {window}")
 
 
-def _by_worker(ax: Axes, data: RunData, view: View, column: str) -> None:
+def _by_worker(ax: Axes, data: RunData, view: View, column: str, named: int) -> None:
     table, workers = data.episodes, sorted(data.episodes.workers)
     everyone, x = _numbers(table, column), partial(data.x, table, axis=view.x)
     window = view.smoothing or fitting_window(len(everyone) // len(workers))
     if len(everyone) > MOST_DOTS:
         _values(ax, x, everyone, GREY, None)
-    labelled = workers[:: math.ceil(len(workers) / (5 if data.evaluations.length else 8))]
+    labelled = workers[:: math.ceil(len(workers) / named)]
     for index, worker in enumerate(workers):
         if not len(series := table.series(column, worker)):
             continue

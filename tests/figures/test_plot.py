@@ -340,3 +340,15 @@ def test_a_panel_takes_all_its_statistics_from_one_table(written):
     assert "another table" in message(panel(run, Paths("x", "evaluation.y")))
     (dots,) = panel(run, Scatter("evaluation.x", color="evaluation.end")).collections
     assert dots.get_label() == "a"
+
+
+@pytest.mark.parametrize("by_worker", [False, True])
+def test_the_legend_has_room_for_evaluation_and_baseline(written, by_worker):
+    for table in ("evaluations", "baseline"):
+        written.tables.add(table, {"step": 300, "reward": 1})
+    run = written.episodes(300, worker=lambda n: n % 4).end()
+    figure = run.plot(["reward", "length", "q0"], by_worker=by_worker)
+    figure.draw_without_rendering()
+    legend = figure.axes[0].get_legend()
+    assert [text.get_text() for text in legend.texts][-2:] == ["evaluation", "baseline"]
+    assert legend.get_window_extent().x1 <= figure.bbox.width / 3
