@@ -125,23 +125,27 @@ class ReplayBuffer:
     ) -> tuple[Arrays, Sequences]:
         """All rows, and where `count` transitions lie in a few runs of `length` of them.
 
-        A run is laid around a random step, so an episode's first steps come up as often as others.
+        A run is laid around a random step, or covers its episode's start if the step is that early.
+        Each gives as many transitions as any other, however short it is. So all steps come up
+        equally often, and the critic sees enough of the outcomes that cut an episode short.
         """
-        previous = self._arrays["previous"]
-        rows = rng.integers(self.first, self.stop, -(-2 * count // length))
-        for back in rng.integers(length, size=len(rows)) > np.arange(length - 1)[:, None]:
-            earlier = rows - back * previous[rows % self.capacity]
-            rows = np.where(earlier >= self.first, earlier, rows)
-        places = np.empty((length + n_steps - 1, len(rows)), np.int64)
-        places[0] = rows % self.capacity
+        trail = [rng.integers(self.first, self.stop, runs := -(-2 * count // length))]
+        for _ in range(2 * length - 1):
+            earlier = trail[-1] - self._arrays["previous"][trail[-1] % self.capacity]
+            trail.append(np.where(earlier >= self.first, earlier, trail[-1]))
+        ages = np.count_nonzero(np.diff(trail, axis=0), axis=0)  # in the episode, as far as needed
+        # The stored state came from older weights, so a later run's first steps only refresh it.
+        is_late, burn_in = ages >= length, length // 8
+        back = np.where(is_late, rng.integers(burn_in, length, runs), ages)
+        first = is_late * np.maximum(burn_in, length - (ages - back))  # past the early steps
+        places = np.empty((length + n_steps - 1, runs), np.int64)
+        places[0] = np.array(trail)[back, np.arange(runs)] % self.capacity
         for t in range(1, len(places)):
             places[t] = (places[t - 1] + self._following[places[t - 1]]) % self.capacity
         steps = 1 + np.count_nonzero(np.diff(places, axis=0), axis=0)
-        # The stored state came from older weights, so a run's first steps only refresh it.
-        stale = self._arrays["memory"][places[0]].any(axis=1)
-        first, time = np.minimum(stale * (length // 8), steps - 1), np.arange(length)[:, None]
-        usable = np.argwhere((first <= time) & (time < steps))
-        times, numbers = usable[np.resize(rng.permutation(len(usable)), count)].T
+        evenly = (np.arange(count) + rng.random(count)) * (runs * (1 - 1e-12) / count)
+        numbers, usable = evenly.astype(int), np.minimum(length, steps) - first
+        times = first[numbers] + (evenly % 1 * usable[numbers]).astype(int)
         lengths = np.minimum(n_steps, steps[numbers] - times)
         return self._arrays, Sequences(places[: steps.max()], times, numbers, lengths)
 

@@ -12,6 +12,7 @@ from support.tasks import Faulty, Walk
 import rlnb
 from rlnb.algorithms.core import Sequences
 from rlnb.algorithms.memory import ages, in_rollout, shuffled_sequences
+from rlnb.algorithms.replay import ReplayBuffer
 from rlnb.policy.experience import flat
 
 PPO = rlnb.PPO(memory=6, n_steps=20, n_epochs=1, sequence_length=4, normalize=False)
@@ -79,7 +80,7 @@ def test_replayed_sequences_stay_in_their_episode_and_end_where_the_returns_do()
     places, times, numbers, _ = sequences
     clock = steps["observations"][places, 1]  # Walk observes the step's number
     assert (clock[times, numbers] == clock[0, numbers] + times).all()
-    assert set(places[times, numbers]) >= set(range(50)) - {22, 23}  # the oldest only refresh
+    assert set(places[times, numbers]) >= set(range(50))
     recalled, plain = (
         learner._recall(steps, sequences),
         replay.transitions(places[times, numbers], 3),
@@ -89,6 +90,20 @@ def test_replayed_sequences_stay_in_their_episode_and_end_where_the_returns_do()
     alone = Sequences(places[times, numbers][None], 0 * times, np.arange(2000))
     expected = learner._recall(steps, alone)["observations"]
     np.testing.assert_allclose(recalled["observations"], expected, atol=1e-5)
+
+
+def test_a_step_is_replayed_as_often_whatever_follows_it():
+    lengths = np.array([1, 30, 3, 9, 20, 8])  # A failure that is seldom drawn looks unlikely.
+    ages = np.concatenate([np.arange(length) for length in lengths])
+    replay = ReplayBuffer(len(ages), np.zeros(1), np.zeros(1), 0.9, memory=1)
+    rows = {"rewards": 0 * ages, "previous": ages.clip(0, 1), "memory": ages[:, None]}
+    replay.restore(rows, after_gap=False)
+    rng, counts = np.random.default_rng(0), np.zeros(len(ages))
+    for _ in range(20):
+        places, times, numbers, _ = replay.sequences(rng, 8000, 8, 2)[1]
+        counts += np.bincount(places[times, numbers], minlength=len(ages))
+        assert (ages[places[0, numbers]] == 0)[ages[places[times, numbers]] < 8].all()
+    np.testing.assert_allclose(counts, counts.mean(), rtol=0.2)
 
 
 @pytest.fixture(scope="module")
