@@ -22,7 +22,7 @@ from rlnb.algorithms.fit import layout_for, masked_counts
 from rlnb.algorithms.memory import Memory
 from rlnb.algorithms.networks import Network
 from rlnb.algorithms.normalizer import Normalizer
-from rlnb.algorithms.optimizer import Module, Optimizer, Target
+from rlnb.algorithms.optimizer import Module, Optimizer, Target, check_ownership
 from rlnb.algorithms.settings import Algorithm
 from rlnb.algorithms.state import SavedState, to_array
 from rlnb.policy import encoders, layers, torch_layers
@@ -83,6 +83,7 @@ class BaseLearner(Generic[Settings]):
             self.observation_size = self._recurrent.features
         self.observation_size += sum(masked)
         self.build_networks()
+        check_ownership(self._optimizers.values())
         if masked:
             policy = self._policy_network()
             copies = [each.module for each in self._target_networks if each.source.module is policy]

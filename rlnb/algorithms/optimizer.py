@@ -4,6 +4,7 @@ and a target's update are one operation each."""
 import copy
 import math
 from collections import deque
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 import torch
@@ -97,6 +98,25 @@ class Target(Generic[Module]):
 
     def tensors(self) -> dict[str, Tensor]:
         return self.module.state_dict()
+
+
+def check_ownership(optimizers: Iterable[Optimizer]) -> None:
+    """A weight is a view of one flat tensor, so a second optimiser takes it from the first."""
+    owners: dict[int, str] = {}
+    for each in optimizers:
+        held = set(map(id, each.module.parameters()))
+        for key in map(id, each.parameters):
+            if key not in held:
+                raise TypeError(
+                    f"a part of the network {each.name!r} was replaced after add_network, so it "
+                    "would be neither trained nor copied. Finish a network before you add it."
+                )
+            if (owner := owners.setdefault(key, each.name)) != each.name:
+                raise TypeError(
+                    f"the networks {owner!r} and {each.name!r} share weights, which only one can "
+                    f"train. Add just the new layers, with loss={owner!r}, and put their term "
+                    f"into {owner}_loss."
+                )
 
 
 def _flatten(parameters: list[nn.Parameter]) -> Tensor:

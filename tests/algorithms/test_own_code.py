@@ -239,6 +239,26 @@ def test_an_update_rule_that_forgets_a_network_is_named():
     assert "'model' has had no step" in message
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda s: s.add_network("decoder", nn.Sequential(s.critic.encoder), loss="actor"),
+            "'critic' and 'decoder' share weights",
+        ),
+        (lambda s: setattr(s.actor, "encoder", s.critic.encoder), "'actor' was replaced"),
+    ],
+)
+def test_weights_that_two_networks_share_are_refused(change, message):
+    class Shares(learners.A2CLearner):
+        def build_networks(self):
+            super().build_networks()
+            change(self)
+
+    with pytest.raises(TypeError, match=message):
+        Serial(Walk, rlnb.A2C(learner=Shares, encoder=nn.Linear(2, 4)))
+
+
 def test_zero_grad_in_a_loss_changes_nothing():
     class Same(learners.A2CLearner):
         pass
