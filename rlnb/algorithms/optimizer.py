@@ -46,12 +46,16 @@ class Optimizer:
         return mean
 
     def clear_gradients(self) -> list[nn.Parameter]:
-        """Get ready for a backward pass, and return the parameters."""
+        """Get ready for a backward pass, and return the parameters that are not frozen."""
         self.gradients.zero_()
         for parameter, view in self._views:
             if parameter.grad is not view:  # as after a call of zero_grad() in a loss
                 parameter.grad = view
-        return self.parameters
+        trained = [p for p in self.parameters if p.requires_grad]
+        if len(trained) < len(self.parameters):  # Momentum would move weights that were frozen.
+            for parameter, mean in _views(self._mean, self.parameters):
+                mean.mul_(parameter.requires_grad)
+        return trained
 
     def step(self, learning_rate: float) -> None:
         norm = math.sqrt(self._gradients.dot(self._gradients))  # type: ignore[arg-type]
@@ -90,7 +94,9 @@ class Target(Generic[Module]):
     def __init__(self, module: Module, source: Optimizer, tau: float) -> None:
         self.source, self.tau = source, tau
         self.module = copy.deepcopy(module)
-        self._values = _flatten([p for p in self.module.parameters() if p.requires_grad])
+        own = set(map(id, source.parameters))  # some of which may have been frozen since
+        pairs = zip(module.parameters(), self.module.parameters(), strict=True)
+        self._values = _flatten([new for p, new in pairs if p.requires_grad or id(p) in own])
         self.module.requires_grad_(False).zero_grad()
 
     def follow(self) -> None:

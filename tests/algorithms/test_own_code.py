@@ -259,6 +259,20 @@ def test_weights_that_two_networks_share_are_refused(change, message):
         Serial(Walk, rlnb.A2C(learner=Shares, encoder=nn.Linear(2, 4)))
 
 
+def test_a_frozen_weight_stays_as_it_is_also_after_a_resume():
+    class FixedNoise(learners.A2CLearner):
+        def build_networks(self):
+            super().build_networks()
+            self.actor.log_std.requires_grad_(False)
+
+    free, fixed = (Serial(Walk("box"), rlnb.A2C(learner=kind)) for kind in (None, FixedNoise))
+    assert fixed.train(2).spec.head.log_std == (-0.5,)
+    before = weights(free.train(2))
+    fixed.learner.restore_state(*free.learner.checkpoint_state())
+    assert weights(fixed.train(2)) != before
+    assert fixed.learner.actor.log_std == free.learner.actor.log_std != -0.5
+
+
 def test_zero_grad_in_a_loss_changes_nothing():
     class Same(learners.A2CLearner):
         pass
