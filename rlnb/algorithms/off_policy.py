@@ -84,6 +84,12 @@ class OffPolicyLearner(BaseLearner[Settings]):
             errors: Values minus targets, (batch,) or (critics, batch). They become the priorities.
         """
         if self._priorities:
+            if errors.shape[-1:] != batch.weights.shape:
+                raise TypeError(
+                    f"errors has the shape {tuple(errors.shape)}, but priorities need (batch,) or "
+                    "(critics, batch). Drop a column's last axis with [:, 0], and take no mean "
+                    "over the batch."
+                )
             self._priorities.report(np.atleast_2d(to_array(errors))[-1] / self._unit)
         return batch.weights if self._priorities else 1.0
 

@@ -71,6 +71,18 @@ def test_priorities_survive_a_checkpoint_into_a_buffer_of_another_size():
     np.testing.assert_array_equal(after, before)
 
 
+def test_errors_in_a_column_are_refused_since_all_would_get_the_last_ones_priority():
+    class Column(DQNLearner):
+        def critic_loss(self, batch):
+            values = self.critic(batch.observations).gather(1, batch.actions)
+            errors = values - self.targets(batch)[:, None]
+            return (self.importance_weights(batch, errors) * errors[:, 0].square()).mean()
+
+    agent = rlnb.DQN(learner=Column, prioritized=True, learning_starts=0, batch_size=16)
+    with pytest.raises(TypeError, match=r"shape \(16, 1\), but priorities need"):
+        Serial(Walk, agent).train(1)
+
+
 def test_a_loss_that_would_ignore_the_weights_is_refused():
     class Ignores(DQNLearner):
         def critic_loss(self, batch):
