@@ -68,6 +68,15 @@ def reward_mismatch(player: GuardedEnv, reward: float) -> str:
     )
 
 
+def _snapshot(value: Any) -> Any:
+    """A copy of arrays, also in dicts and lists. Other objects may be a whole simulator."""
+    if type(value) is dict:
+        return {key: _snapshot(item) for key, item in value.items()}
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(_snapshot, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 class Hindsight:
     """Follows one copy of the environment."""
 
@@ -88,8 +97,7 @@ class Hindsight:
         if player.recorder.length == 1:
             self._steps.clear()  # those of an episode that failed
         # Copies, since an environment may change its arrays in place.
-        info = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in player.info.items()}
-        achieved = copy.deepcopy(player.observation["achieved_goal"])
+        info, achieved = _snapshot(player.info), copy.deepcopy(player.observation["achieved_goal"])
         self._steps.append(_Step(before.copy(), choice, after.copy(), terminated, achieved, info))
         if not ended and len(self._steps) < _LONGEST_WAIT:
             return []

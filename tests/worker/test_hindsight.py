@@ -60,6 +60,21 @@ def test_each_step_comes_back_with_goals_from_its_future_and_the_environments_re
     assert training.learner.policy_spec().scaling.limit.all()  # so the goal reaches the network
 
 
+def test_a_steps_info_is_kept_as_it_was_at_any_depth():
+    class Nested(Counter):
+        def step(self, action):
+            self.now["achieved_goal"] += 1
+            self.costs = getattr(self, "costs", {"fees": [0]})
+            self.costs["fees"][0] += 1
+            return self.now, -self.costs["fees"][0], False, self.costs["fees"] == [3], self.costs
+
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return -info["fees"][0]
+
+    (again,) = Serial(Nested, AGENT, n_envs=1).collect(3).experience.relabelled
+    assert again.rewards.tolist() == [-1] * 4 + [-2] * 4 + [-3] * 4
+
+
 def test_goals_are_found_among_the_bytes_of_a_row_with_a_picture():
     goal = spaces.Dict(cell=spaces.Discrete(3), view=spaces.Box(0, 255, (28, 28), np.uint8))
     space = spaces.Dict(achieved_goal=goal, desired_goal=goal, observation=Counter.number)
