@@ -34,7 +34,7 @@ _REPLAY_SETTINGS = {  # each with the reason why it cannot go with memory
     "hindsight": "what it remembers of an episode was seen under the real goal",
     "prioritized": "it learns from whole sequences, and priorities are those of single steps",
 }
-_DEFERS_TO = {  # "auto" means None for the first where the user gives the second
+DEFERS_TO = {  # "auto" means None for the first where the user gives the second
     "critic_hidden": "hidden",
     "critic_learning_rate": "learning_rate",
     "desired_kl": "learning_rate",
@@ -208,20 +208,20 @@ class Algorithm:
 
     def _defer_to_given(self) -> None:
         """A value that is given holds as it is, even where it is the default."""
-        for name, other in _DEFERS_TO.items():
+        for name, other in DEFERS_TO.items():
             if {name, other} & vars(self)["_named"] == {other} and is_auto(self, name):
                 vars(self)[name] = None
 
 
 def is_auto(algorithm: Algorithm, name: str) -> bool:
-    """Whether a setting of `_DEFERS_TO` is left to us."""
-    own, other = getattr(algorithm, name, None), _DEFERS_TO[name]
+    """Whether a setting of `DEFERS_TO` is left to us."""
+    own, other = getattr(algorithm, name, None), DEFERS_TO[name]
     return bool(own == "auto" and getattr(algorithm, other) == getattr(Algorithm, other))
 
 
 def deferred(algorithm: Algorithm) -> set[str]:
     """The settings that are None only because another was given."""
-    unnamed = _DEFERS_TO.keys() - vars(algorithm)["_named"]
+    unnamed = DEFERS_TO.keys() - vars(algorithm)["_named"]
     was_auto = (f.name for f in fields(algorithm) if f.name in unnamed and f.default == "auto")
     return {name for name in was_auto if getattr(algorithm, name) is None}
 
@@ -242,7 +242,7 @@ def _changed(algorithm: Algorithm) -> list[str]:
         )
 
     names = {f.name for f in fields(algorithm) if differs(getattr(algorithm, f.name), f.default)}
-    names = names - (effects := deferred(algorithm)) | {_DEFERS_TO[name] for name in effects}
+    names = names - (effects := deferred(algorithm)) | {DEFERS_TO[name] for name in effects}
     return [f.name for f in fields(algorithm) if f.name in names]
 
 

@@ -4,12 +4,11 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from functools import cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlnb.algorithms.settings import BUILT_IN, Algorithm, deferred
+from rlnb.algorithms.settings import DEFERS_TO, Algorithm
 from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.config.options import OPTIONS
 from rlnb.store.identity import CODE, Identity
@@ -44,14 +43,6 @@ class Group:
 
 def short(key: str) -> str:
     return key.removeprefix("env_kwargs.")
-
-
-@cache
-def defers_to() -> dict[str, str]:
-    """For each setting whose "auto" means None once another is given, that other."""
-    usual: dict[str, Any] = {each.name: each.default for each in fields(Algorithm)}
-    agents = ((key, kind(**{key: value})) for key, value in usual.items() for kind in BUILT_IN)
-    return {name: key for key, agent in agents for name in deferred(agent)}
 
 
 def traits(
@@ -210,7 +201,7 @@ def group(runs: Mapping[Path, Settings]) -> list[Group]:
 
 def _spell_alike(everyone: Sequence[Traits]) -> None:
     """An "auto" that another setting has turned off means None, so beside a None it reads so."""
-    for name, other in defers_to().items():
+    for name, other in DEFERS_TO.items():
         usual = hashable(getattr(Algorithm, other))
         with_none = {own["algorithm"] for own in everyone if own.get(name, DEFAULT) is None}
         for own in everyone:

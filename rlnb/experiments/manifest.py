@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlnb.algorithms.settings import DEFERS_TO
 from rlnb.config.options import OPTIONS
-from rlnb.experiments.grouping import Group, Settings, code_entries, defers_to, group
+from rlnb.experiments.grouping import Group, Settings, code_entries, group
 from rlnb.store import files
 
 FILE = "sweep.json"
@@ -82,4 +83,4 @@ def is_varied(key: str, grid: Mapping[str, Any]) -> bool:
     of_algorithm = key == "algorithm" or key.partition(".")[0] not in OPTIONS
     if of_algorithm and grid.keys() & {"algorithm", "learner"}:
         return True
-    return key in grid or key.partition(".")[0] in grid or defers_to().get(key) in grid
+    return key in grid or key.partition(".")[0] in grid or DEFERS_TO.get(key) in grid

@@ -11,10 +11,10 @@ from typing import Any
 
 from rlnb._util.warn import warn
 from rlnb._util.wording import listing
-from rlnb.algorithms.settings import own_names
+from rlnb.algorithms.settings import DEFERS_TO, own_names
 from rlnb.config.algorithm import AlgorithmConfig
 from rlnb.config.start import is_controller
-from rlnb.experiments.grouping import DEFAULT, Group, Settings, code_entries, defers_to, traits
+from rlnb.experiments.grouping import DEFAULT, Group, Settings, code_entries, traits
 from rlnb.experiments.manifest import Manifest, code_of, is_varied
 from rlnb.experiments.scan import read_settings, run_folders
 from rlnb.experiments.trials import Point, Trial
@@ -80,7 +80,7 @@ class SweepFolder:
                 by_run[key] = {  # Another point's "auto" or None may follow from its own values.
                     k: v
                     for k, v in found.items()
-                    if own or v not in ("auto", None) or defers_to().get(k) not in point.values
+                    if own or v not in ("auto", None) or DEFERS_TO.get(k) not in point.values
                 }
             # Format 1 has no say in how pictures are read, so a sweep over that begins anew.
             if names and "images" not in point.values:
