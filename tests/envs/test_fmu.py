@@ -387,11 +387,8 @@ def test_the_unit_starts_with_the_action_that_the_hooks_are_told_of(unit, start_
         ("push", {"push[2]": 0.5}, {"push": [1, 0.75]}, [1, 0.75]),
     ],
 )
-def test_start_values_of_an_array_and_of_its_elements_meet(
-    unit, version, inputs, drawn, option, expected
-):
-    if version == 3:
-        pytest.skip("FMI 3.0 has no variables for an array's elements")
+@pytest.mark.parametrize("version", [2], indirect=True)  # FMI 3.0 has no variables for elements
+def test_start_values_of_an_array_and_of_its_elements_meet(unit, inputs, drawn, option, expected):
     options = {"inputs": inputs, "outputs": inputs, "info": lambda t, state, u: {"told": u}}
     with cart_env(unit(rich=True), start_values=drawn, **options) as env:
         observation, info = env.reset(options={"start_values": option})
