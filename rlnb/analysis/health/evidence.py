@@ -89,9 +89,10 @@ class Evidence:
         self.is_recorded = bool(self.settings.get("recorded"))
         self.algorithm: dict[str, Any] = {} if self.is_recorded else self.settings["algorithm"]
         self.began = task_began(tables.folder.tables)
+        judged = task_began(tables.folder.tables, of_evaluation=True)
         for table in (self.episodes, self.updates, self.evaluations):
             # A recording may have every row at step 0.
-            after = task_began(tables.folder.tables, table is self.evaluations) or -1
+            after = (judged if table is self.evaluations else self.began) or -1
             table.skipped = int(np.searchsorted(table.columns.get("step", []), after, "right"))
         self.is_warm = bool(self.began or self.settings.get("start_from"))
         self.rewards, self.steps = self.episodes["reward"], self.episodes["step"]
